@@ -52,6 +52,16 @@ def was_cut(name: str, limit: int, position: Position | None, execution_id: str 
     return Finding(Code.VALUE_TRUNCATED, message, position, execution_id)
 
 
+def put_content(attributes: Attributes, name: str, value: Any, limit: int) -> bool:
+    """Write a value as text of at most `limit` bytes. Returns whether it had to be cut."""
+    if name in attr.JSON_VALUED:
+        attributes[name], cut = cut_json(name, value, limit)
+        return cut
+    whole = as_text(value)
+    attributes[name] = cut_text(whole, limit)
+    return attributes[name] != whole
+
+
 class ContentWriter(msgspec.Struct, gc=False):
     """Writes the content of one span, and reports each value that it had to cut."""
 
@@ -62,13 +72,7 @@ class ContentWriter(msgspec.Struct, gc=False):
 
     def put(self, attributes: Attributes, name: str, value: Any) -> None:
         limit = self.options.max_content_bytes
-        if name in attr.JSON_VALUED:
-            text, cut = cut_json(name, value, limit)
-        else:
-            text = cut_text(whole := as_text(value), limit)
-            cut = text != whole
-        attributes[name] = text
-        if cut:
+        if put_content(attributes, name, value, limit):
             self.findings.append(was_cut(name, limit, self.position, self.execution_id))
 
 

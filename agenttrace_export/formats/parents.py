@@ -8,27 +8,16 @@ from agenttrace_export.model.diagnostics import Code
 def unusable_parents(parents: Mapping[str, str | None]) -> dict[str, Code]:
     """The ids that must hang from the root instead: orphans, and the lowest id on each cycle."""
     unusable: dict[str, Code] = {}
-    reached_from: dict[str, str] = {}
-    for start, parent in parents.items():
-        node = start
-        if parent is None:
-            continue
-        while node not in reached_from:
-            reached_from[node] = start
-            parent = parents[node]
-            if parent is None:
-                break
-            if parent not in parents:
-                unusable[node] = Code.MISSING_PARENT
-                break
-            if reached_from.get(parent) == start:
-                unusable[min(_cycle(parents, parent))] = Code.PARENT_CYCLE
-            node = parent
+    seen: set[str] = set()
+    for start in parents:
+        path: list[str] = []
+        node: str | None = start
+        while node in parents and node not in seen:
+            seen.add(node)
+            path.append(node)
+            node = parents[node]
+        if node in path:
+            unusable[min(path[path.index(node) :])] = Code.PARENT_CYCLE
+        elif node is not None and node not in parents:
+            unusable[path[-1]] = Code.MISSING_PARENT
     return unusable
-
-
-def _cycle(parents: Mapping[str, str | None], start: str) -> list[str]:
-    members = [start]
-    while (parent := parents[members[-1]]) not in (start, None):
-        members.append(parent)
-    return members

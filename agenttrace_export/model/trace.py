@@ -106,6 +106,17 @@ class Span(Struct, gc=False):
         return self.status_code == "ERROR"
 
     @property
+    def incomplete(self) -> bool:
+        """The log has only its start, or only its end."""
+        return attr.FLINK_INCOMPLETE in self.attributes or attr.AT_INCOMPLETE in self.attributes
+
+    @property
+    def never_ended(self) -> bool:
+        """The log has only its start."""
+        has_status = attr.FLINK_STATUS in self.attributes or attr.AT_STATUS in self.attributes
+        return not has_status and self.incomplete and not self.failed
+
+    @property
     def model(self) -> str:
         """The model that was asked for, or else the one that answered. Empty if the span names none."""
         return str(self.attributes.get(attr.REQUEST_MODEL) or self.attributes.get(attr.RESPONSE_MODEL) or "")

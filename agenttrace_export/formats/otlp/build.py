@@ -118,13 +118,8 @@ def _conclude(trace: Trace, *, made_up_root: bool) -> None:
         last = max(children, key=attrgetter("end_ns"), default=root)
     if last.failed:
         conclude(trace, "failed", last)
-    elif _is_open(last):
+    elif last.never_ended:
         conclude(trace, "unfinished")
     else:
-        conclude(trace, "recovered" if trace.failed or any(map(_is_open, trace.spans)) else "completed")
-
-
-def _is_open(span: Span) -> bool:
-    """Whether the span started, and nothing says that it ended."""
-    incomplete = attr.AT_INCOMPLETE in span.attributes or attr.FLINK_INCOMPLETE in span.attributes
-    return incomplete and attr.AT_STATUS not in span.attributes and attr.FLINK_STATUS not in span.attributes
+        troubled = any(span.failed or span.never_ended for span in trace.spans)
+        conclude(trace, "recovered" if troubled else "completed")
