@@ -24,8 +24,8 @@ def annotate(trace: Trace, options: SpanOptions) -> None:
             for glob, provider in options.providers:
                 if fnmatchcase(span.model, glob):
                     attributes.setdefault(attr.PROVIDER, provider)
-        if options.business_key_as_conversation_id and attr.FLINK_BUSINESS_KEY in attributes:
-            attributes.setdefault(attr.CONVERSATION_ID, attributes[attr.FLINK_BUSINESS_KEY])
+        if options.business_key_as_conversation_id and trace.key:
+            attributes.setdefault(attr.CONVERSATION_ID, attributes.get(attr.FLINK_BUSINESS_KEY, trace.key))
         if options.openinference:
             attributes.setdefault(attr.OI_KIND, _OPENINFERENCE_KINDS.get(operation, "CHAIN"))
             # Phoenix would file a tool's arguments as its schema, and show no input.

@@ -12,7 +12,7 @@ def unusable_parents(parents: Mapping[str, str | None]) -> dict[str, Code]:
     for start in parents:
         path: list[str] = []
         node: str | None = start
-        while node in parents and node not in seen:
+        while node is not None and node in parents and node not in seen:
             seen.add(node)
             path.append(node)
             node = parents[node]

@@ -42,7 +42,7 @@ def build_runs(trace_id: str, records: list[SpanRecord], options: SpanOptions) -
         run_id = run_id or (trace_id if len(found) == 1 else f"{trace_id}/{root.span_id}")
         trace = Trace(trace_id, run_id, origins[home], None, _text(members, *_KEYS), members)
         change_attributes(trace, _with_tuples)
-        _describe(trace, run, options)
+        _describe(trace, run)
         of_run = [finding for span in members for finding in findings[span.span_id]]
         of_run += [span_finding(code, s, kept[s.span_id].position, s.span_id) for code, s in run.problems]
         over = None if trace.fragment else trace.outcome != "unfinished"
@@ -85,15 +85,12 @@ def _text(spans: list[Span], *names: str) -> str | None:
     return next((str(value) for value in values if type(value) in (str, int) and value != ""), None)
 
 
-def _describe(trace: Trace, run: RunSpans, options: SpanOptions) -> None:
+def _describe(trace: Trace, run: RunSpans) -> None:
     """Fill in the agent and the outcome, and decide whose tokens count."""
     root, ours = trace.root, trace.origin.scope in OWN_SCOPES
     trace.agent = _text([root], attr.AGENT_NAME) if ours and not run.root_is_missing else _agent(trace)
     trace.fragment = attr.FLINK_FRAGMENT in root.attributes or attr.AT_FRAGMENT in root.attributes
     trace.caveat = _CAVEAT if attr.FLINK_RECONSTRUCTED in root.attributes else None
-    if options.business_key_as_conversation_id and trace.key:
-        for span in trace.spans:
-            span.attributes.setdefault(attr.CONVERSATION_ID, trace.key)
     if not ours:
         count_once(trace)
     stated = root.attributes.get(attr.RUN_OUTCOME)
