@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 from msgspec import Meta, Struct
 
@@ -28,6 +28,7 @@ JITTER_CALLS = 0.05
 _TOLERATED_INCOMPLETE = 0.05
 # Keeps the rounding of a division from turning "exactly at the limit" into "over it".
 _DIGITS = 9
+NO_PRICE, _NO_TOKENS = "some calls lack a price", "some calls lack tokens"
 
 _Count = Annotated[int, Meta(ge=0, le=2**53)]
 _Amount = Annotated[float, Meta(ge=0, le=1e30)]
@@ -54,11 +55,19 @@ class SavedRow(Struct):
     models_without_price: tuple[str, ...] = ()
 
     @property
-    def token_gaps(self) -> tuple[float, bool, bool]:
-        """The ways in which its tokens fall short. In each, more is worse."""
-        uncounted = 1 - self.model_calls_with_usage / self.model_calls if self.model_calls else 0
-        missing = self.model_calls_may_be_missing
-        return uncounted, missing, bool(uncounted or missing or self.tokens_are_partial)
+    def coverage(self) -> float:
+        return self.model_calls_with_usage / self.model_calls if self.model_calls else 1
+
+    def gap(self, measure: str, other: "SavedRow") -> str:
+        """Why this row's figure is only a lower bound, beside that of `other`. Empty if it is not."""
+        if measure == "cost" and self.model_calls_without_price:
+            return NO_PRICE
+        if measure in ("calls", "tokens", "cost") and self.model_calls_may_be_missing:
+            return "model calls may be missing"
+        # A failed call has no token counts, so most logs lack a few. Only a wider gap makes a sum fall.
+        other_is_whole = other.coverage == 1 and not other.tokens_are_partial
+        wider = self.coverage < other.coverage or (self.tokens_are_partial and other_is_whole)
+        return _NO_TOKENS if measure in ("tokens", "cost") and wider else ""
 
 
 class SavedStats(Struct):
@@ -86,19 +95,28 @@ class Change(NamedTuple):
     measure: str
     before: float | None
     after: float | None
-    lacks: Literal["tokens", "a price", None] = None
-    """What `after` leaves out. Such a sum can show a regression, and never an improvement."""
+    gap_before: str = ""
+    gap_after: str = ""
+    """Why that side is only a lower bound. Such an `after` can show a regression, but no improvement."""
+    explained: float = 1
+    """The factor by which the figure could rise merely because the baseline's gap has closed."""
     negligible: bool = False
     is_new: bool = False
 
     @property
     def growth(self) -> float | None:
         """As a share of the baseline's value. None if it is not known."""
-        if self.before is None or self.after is None or (self.lacks and self.after <= self.before):
+        if self.before is None or self.after is None or (self.gap_after and self.after <= self.before):
+            return None
+        if self.explained == math.inf and self.after > self.before:
             return None
         if not self.before:
             return math.inf if self.after else 0
         return round(self.after / self.before - 1, _DIGITS)
+
+    def exceeds(self, limit: float) -> bool:
+        """Whether it grew by more than `limit`, beyond what the baseline's gap explains."""
+        return round((1 + (self.growth or 0)) / self.explained - 1, _DIGITS) > limit
 
     @property
     def severity(self) -> float:
@@ -160,24 +178,23 @@ def _changes(
     newly_priced = set(before.runs.models_without_price) - set(after.runs.models_without_price)
     if newly_priced and old.model_calls_without_price:
         then["cost_usd_per_run"] = None
-    # A failed call has no token counts, so most logs lack a few. Only a wider gap makes a sum fall.
-    fewer_tokens = any(is_now > was for was, is_now in zip(old.token_gaps, new.token_gaps, strict=True))
     for figure, measure in MEASURES.items():
         change = Change(kind, None if kind == "runs" else new.name, figure, then[figure], now[figure])
         if change.after is None:
             if change.before is not None:
                 yield change
-        elif measure == "cost" and new.model_calls_without_price:
-            yield change._replace(lacks="a price")
-        elif measure in ("tokens", "cost") and fewer_tokens:
-            yield change._replace(lacks="tokens")
-        else:
-            yield change._replace(negligible=_is_jitter(change, new.calls / max(after.runs.calls, 1), before))
+            continue
+        change = change._replace(gap_before=old.gap(measure, new), gap_after=new.gap(measure, old))
+        if change.before is not None and change.gap_before not in ("", change.gap_after):
+            # Calls with no counts are taken to be of average size. Nothing bounds the other gaps.
+            bounded = change.gap_before == _NO_TOKENS and 0 < old.coverage < new.coverage
+            change = change._replace(explained=new.coverage / old.coverage if bounded else math.inf)
+        yield change._replace(negligible=_is_jitter(change, new.calls / max(after.runs.calls, 1), before))
 
 
 def _is_jitter(change: Change, calls_per_run: float, baseline: SavedStats) -> bool:
     """Whether it is too small to matter to a run, however large a share of the old value it is."""
-    if change.before is None or change.after is None:
+    if change.before is None or change.after is None or (change.gap_after and change.after <= change.before):
         return False
     moved, measure = abs(change.after - change.before), MEASURES[change.measure]
     if measure != "latency":

@@ -6,7 +6,7 @@ from heapq import nsmallest
 from typing import NamedTuple
 
 from agenttrace_export.model.text import count, quote
-from agenttrace_export.stats.baseline import MEASURES, Change, Comparison
+from agenttrace_export.stats.baseline import MEASURES, NO_PRICE, Change, Comparison
 from agenttrace_export.stats.durations import Durations
 from agenttrace_export.stats.named import MAX_ROWS
 from agenttrace_export.stats.statistics import LISTED, Statistics
@@ -69,23 +69,24 @@ class Verdict:
             return
         for change in sorted(comparison.changes, key=lambda change: -change.severity):
             measure = MEASURES[change.measure]
-            if (limit := limits.get(measure, limits.get(ANY_MEASURE))) is None or change.negligible:
+            if (limit := limits.get(measure, limits.get(ANY_MEASURE))) is None:
                 continue
             told = f"{flag} could not judge {words.figure(change)}"
-            if (change.growth or 0) > limit:
+            # What the baseline cannot tell fails the gate only if the measure was asked for by name.
+            if_named = self.unmeasured if measure in limits else self.warnings
+            if change.exceeds(limit) and not change.negligible:
                 worse.append(change)
             elif change.kind != "runs":
                 continue
             elif change.after is None:
                 self.unmeasured.append(f"{told}: this input has no value")
             elif change.before is None:
-                messages = self.unmeasured if measure in limits else self.warnings
-                messages.append(f"{told}: the baseline has no value")
-            elif change.lacks:
-                newly = change.lacks == "a price" and not baseline.model_calls_without_price
-                (self.unmeasured if newly else self.warnings).append(
-                    f"{told}: some calls lack {change.lacks}"
-                )
+                if_named.append(f"{told}: the baseline has no value")
+            elif change.gap_after:
+                newly = change.gap_after == NO_PRICE and not baseline.model_calls_without_price
+                (self.unmeasured if newly else self.warnings).append(f"{told}: {change.gap_after}")
+            elif change.gap_before and change.after > change.before * (1 + limit) and not change.negligible:
+                if_named.append(f"{told}: in the baseline, {change.gap_before}")
         if worse:
             first, *rest = map(_regression, worse[:LISTED])
             others = f". Also {words.listed(rest, len(worse) - 1)}" if rest else ""

@@ -95,7 +95,7 @@ def comparison_table(comparison: Comparison) -> tuple[Table, list[Change]]:
 
 
 def _verdict(change: Change) -> str:
-    if not change.growth:
+    if not change.growth or (change.growth > 0 and not change.exceeds(0)):
         return ""
     return "jitter" if change.negligible else "worse" if change.growth > 0 else "better"
 

@@ -164,15 +164,19 @@ def figure(change: Change) -> str:
 
 def change(change: Change) -> tuple[str, str, str]:
     """The value before, the value now, and the growth."""
-    partial = "≥" if change.lacks else ""
+    before = _amount(change.measure, change.before, change.gap_before)
+    after = _amount(change.measure, change.after, change.gap_after)
+    bound = {(False, True): "≥", (True, False): "≤"}.get(
+        (bool(change.gap_before), bool(change.gap_after)), ""
+    )
     named = {None: UNKNOWN, 0: "same", math.inf: "up from 0"}.get(change.growth)
-    before = "new" if change.is_new else _amount(change.measure, change.before)
-    return before, partial + _amount(change.measure, change.after), named or f"{partial}{change.growth:+,.1%}"
+    return "new" if change.is_new else before, after, named or f"{bound}{change.growth:+,.1%}"
 
 
-def _amount(figure: str, value: float | None) -> str:
+def _amount(figure: str, value: float | None, gap: str) -> str:
     if value is None or figure.endswith("_rate"):
         return share(value)
     if figure.endswith("_ms"):
         return duration(value * _MILLISECOND)
-    return dollars(value) if "usd" in figure else f"{round(value, 1 if value >= 10 else 2):,.12g}"
+    number = dollars(value) if "usd" in figure else f"{round(value, 1 if value >= 10 else 2):,.12g}"
+    return f"≥{number}" if gap else number

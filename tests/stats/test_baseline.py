@@ -123,6 +123,75 @@ def test_a_partial_sum_that_is_over_the_limit_is_a_regression(baseline, tmp_path
     assert warnings or "to ≥$0.003 (≥+50.0%)" in found["error"]
 
 
+HIDING = FIXTURES / "jobs" / "python-ignored"
+
+
+def resaved(path, found, factor=1, **fields):
+    """A baseline like `found`, with `factor` times its model calls, tokens and cost, and these fields."""
+    for row in (found["runs"], *found["agents"], *found["models"]):
+        for name in ("model_calls", "model_calls_with_usage", "total_tokens", "cost_usd"):
+            row[name] = type(row[name])(row[name] * factor)
+        row |= fields
+    path.write_text(json.dumps(found))
+    return path
+
+
+def overall_row(printed, figure):
+    [row] = [line for line in printed.splitlines() if line.startswith(f"all runs: {figure} per run")]
+    return row.partition(" per run")[2].split()
+
+
+@pytest.mark.parametrize("baseline_hides", [False, True])
+@pytest.mark.parametrize("factor", [1, 2])
+def test_a_log_that_may_hide_calls_shows_no_improvement_and_warns(tmp_path, factor, baseline_hides):
+    saved = resaved(
+        tmp_path / "b.json", stats(HIDING, *PRICE), factor, model_calls_may_be_missing=baseline_hides
+    )
+    flags = HIDING, *PRICE, "--baseline", saved
+    done = view("stats", *flags, "--max-regression", "20%")
+    assert (done.returncode, done.stderr.count("per run: model calls may be missing")) == (0, 3)
+    before, *rest = overall_row(done.stdout, "model calls")
+    assert (before.startswith("≥"), rest) == (baseline_hides, ["≥1.33", "-"])
+    page = view("report", "--output", "-", *flags).stdout
+    assert "<td>≥1.33</td>" in page and 'class="better"' not in page
+
+
+@pytest.mark.parametrize(
+    ("baseline_hides", "told"),
+    [(False, "from 0.67 to ≥1.33 (≥+100.0%)"), (True, "from ≥0.67 to ≥1.33 (+100.0%)")],
+)
+def test_a_lower_bound_of_calls_that_is_over_the_limit_is_a_regression(tmp_path, baseline_hides, told):
+    saved = resaved(
+        tmp_path / "b.json", stats(HIDING, *PRICE), 0.5, model_calls_may_be_missing=baseline_hides
+    )
+    assert f"model calls per run of all runs went {told}" in gate(saved, HIDING, "calls=20%")["error"]
+
+
+@pytest.mark.parametrize("stored", ["format-2", "format-3"])
+@pytest.mark.parametrize(
+    ("factor", "limit", "code", "unjudged"),
+    [(0.5, "20%", 0, 3), (0.5, "calls=20%", 3, 1), (0.5, "calls=100%", 0, 0), (2, "0%", 0, 0)],
+)
+def test_a_baseline_that_may_hide_calls_shows_no_regression(tmp_path, stored, factor, limit, code, unjudged):
+    found = json.loads((SAVED / stored / "failures.json").read_bytes())
+    saved = resaved(tmp_path / "b.json", found, factor, model_calls_may_be_missing=True)
+    done = view("stats", FLINK / "failures", *PRICE, "--baseline", saved, "--max-regression", limit)
+    assert (done.returncode, " went from " in done.stderr) == (code, False)
+    assert done.stderr.count("in the baseline, model calls may be missing") == unjudged
+    expected = ["≥1", "2", "-"] if factor < 1 else ["≥4", "2", "≤-50.0%", "better"]
+    assert overall_row(done.stdout, "model calls") == expected
+
+
+@pytest.mark.parametrize(("tokens", "code", "unjudged"), [((1000, 100), 0, 2), ((2000, 200), 3, 0)])
+def test_token_counts_that_the_baseline_lacked_explain_a_rise_of_their_own_size(
+    tmp_path, tokens, code, unjudged
+):
+    saved = resaved(tmp_path / "b.json", stats(write_runs(tmp_path / "a.log", last={"tokens": None}), *PRICE))
+    found = gate(saved, write_runs(tmp_path / "a.log", tokens=tokens), "20%")
+    assert (found["exit_code"], len(found["gates_unmeasured"])) == (code, unjudged)
+    assert unjudged or "tokens per run of all runs went from ≥825 to 2,200" in found["error"]
+
+
 def test_names_that_a_baseline_has_no_room_for_are_said_to_go_unjudged(tmp_path):
     log = write_log(
         tmp_path / "a.log", [r for n in range(1001) for r in execution(f"t{n}", 0, 1, kind="tool")]
