@@ -4,7 +4,7 @@ import signal
 import sys
 import threading
 import traceback
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from types import FrameType
 from typing import TYPE_CHECKING
@@ -122,11 +122,18 @@ class Console(Observer):
         if not self.quiet:
             self.write(message)
 
-    def diagnostics(self, diagnostics: list[Diagnostic], counts: dict[str, int]) -> None:
-        """Print one line for each code, with an example and the count. With `verbose`, print all listed."""
+    def diagnostics(
+        self, diagnostics: list[Diagnostic], counts: dict[str, int], told: Collection[str] = ()
+    ) -> None:
+        """Print one line for each code, with an example and the count. With `verbose`, print all listed.
+
+        `told` holds the caveats that the command's answer prints, so that no diagnostic repeats one.
+        """
         wanted = set(counts) if not self.quiet else set(counts) & _LOSSES if self._reports_once else set()
         for code in sorted(wanted):
             listed = [str(diagnostic) for diagnostic in diagnostics if diagnostic.code == code]
+            for caveat in told:
+                listed = [line.removesuffix(f": {caveat}") for line in listed]
             lines = (listed if self._verbose else listed[:1]) or [code]
             if (more := counts[code] - len(lines)) > 0:
                 lines[-1] += f" (and {more:,} more{'' if self._verbose else '; --verbose lists them'})"

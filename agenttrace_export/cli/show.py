@@ -51,7 +51,7 @@ def command(paths: tuple[str, ...], limit: int, find: str, surfaces: tuple[str, 
         view.print(_lines(shortlist, limit, surfaces, view))
     if find and not shortlist.statistics.time_range:
         view.console.note("No run holds the text of --find.")
-    view.finish(notes_shown=bool(shortlist.statistics.time_range))
+    view.finish(notes_shown=bool(shortlist.statistics.time_range), told=shortlist.statistics.by["caveats"])
 
 
 def _lines(shortlist: Shortlist, limit: int, surfaces: tuple[str, ...], view: ViewCommand) -> Iterator[Text]:

@@ -96,4 +96,6 @@ def command(paths: tuple[str, ...], baseline: str | None, as_json: bool, **optio
     for warning in verdict.warnings:
         # Even with --quiet: a gate that judged only some things looks like one that judged them all.
         view.console.write(f"Warning: {warning}")
-    view.finish(faults, notes_shown=bool(statistics.time_range))
+    view.finish(
+        faults, notes_shown=bool(statistics.time_range), told=() if as_json else statistics.by["caveats"]
+    )

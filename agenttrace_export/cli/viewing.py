@@ -6,7 +6,7 @@ import os
 import shutil
 import signal
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import replace
 from functools import partial
@@ -133,9 +133,11 @@ class ViewCommand:
         message = "; ".join(breaches)
         return (Exit.GATE, message) if message else (Exit.OK, None)
 
-    def finish(self, breaches: Iterable[str] = (), *, notes_shown: bool = False) -> NoReturn:
+    def finish(
+        self, breaches: Iterable[str] = (), *, notes_shown: bool = False, told: Collection[str] = ()
+    ) -> NoReturn:
         """Diagnostics follow the answer, and the reason for a failure is the last line."""
-        self.console.diagnostics(self.the_pass.diagnostics(), self.the_pass.diagnostic_counts())
+        self.console.diagnostics(self.the_pass.diagnostics(), self.the_pass.diagnostic_counts(), told)
         for note in () if notes_shown else self.notes:
             self.console.note(note)
         self.end(*self.verdict(breaches))

@@ -98,8 +98,12 @@ def test_what_is_left_out_is_counted_by_outcome_and_fragments_are_no_runs():
 def test_each_caveat_of_reconstructed_logs_is_told_once(command):
     logs = [FLINK / "trace-off", FLINK / "release-0.3.1", FLINK / "release-0.3.1-one-key", REACT]
     caveats = {each.caveat for each in read_traces(logs)} - {None}
-    printed = " ".join(view(*command, *logs).stdout.split())
+    done = view(*command, "--verbose", *logs)
+    printed = " ".join(done.stdout.split())
     assert [printed.count(f"Reconstructed from events: {caveat}.") for caveat in caveats] == [1, 1]
+    # The page is read elsewhere, so the terminal gets the caveats from the diagnostics.
+    assert [done.stderr.count(caveat) for caveat in caveats] == [command[0] == "report"] * 2
+    assert done.stderr.count("TRACING_DISABLED: runs are reconstructed from events") == 2
 
 
 @pytest.mark.parametrize("command", [["show"], ["report", "--output", "-"]], ids=lambda c: c[0])
