@@ -18,7 +18,8 @@ def call(*command, **options):
 def checkout(tmp_path):
     """The files that a package is built from, as they are now, in a repository of their own."""
     git, source = require(shutil.which("git"), "git"), tmp_path / "source"
-    shutil.copytree(ROOT / "agenttrace_export", source / "agenttrace_export")
+    no_bytecode = shutil.ignore_patterns("__pycache__")
+    shutil.copytree(ROOT / "agenttrace_export", source / "agenttrace_export", ignore=no_bytecode)
     for name in ("pyproject.toml", "README.md", "LICENSE", ".gitignore"):
         shutil.copy(ROOT / name, source)
     for command in (["init", "-q"], ["add", "."], ["commit", "-qm", "Test", "--no-gpg-sign", "--no-verify"]):
@@ -27,27 +28,20 @@ def checkout(tmp_path):
 
 
 def test_an_install_works_away_from_the_checkout(checkout, tmp_path):
-    """One environment serves both ways of installing, since its dependencies take most of the time."""
+    """The wheel is built from the repository, as `pip install git+...` builds it."""
     pip = [sys.executable, "-m", "pip", "--quiet", "--disable-pip-version-check"]
-    call(*pip, "wheel", "--no-deps", "--wheel-dir", tmp_path, checkout)
-    call(sys.executable, "-m", "venv", "--without-pip", tmp_path / "venv")
-    install = [*pip, "--python", tmp_path / "venv/bin/python", "install", "--no-compile"]
-    call(*install, "-c", ROOT / "pins.txt", f"git+{checkout.as_uri()}")
+    call(*pip, "wheel", "--no-deps", "--wheel-dir", tmp_path, f"git+{checkout.as_uri()}")
     shutil.rmtree(checkout)
-    with Receiver("http/protobuf") as receiver:
-        check_install(tmp_path, receiver)
-    call(*install, "--no-deps", "--force-reinstall", *tmp_path.glob("*.whl"))
-    with Receiver("grpc") as receiver:
-        check_install(tmp_path, receiver)
-
-
-def check_install(tmp_path, receiver):
+    call(sys.executable, "-m", "venv", "--without-pip", tmp_path / "venv")
     programs = tmp_path / "venv" / "bin"
+    (wheel,) = tmp_path.glob("*.whl")
+    call(*pip, "--python", programs / "python", "install", "--no-compile", "-c", ROOT / "pins.txt", wheel)
+
     away = {"cwd": tmp_path, "env": {"PATH": os.defpath}}
-    summary = json.loads(
-        call(programs / "agenttrace-export", "export", "--json", *to(receiver), REACT, **away)
-    )
-    assert summary["spans_exported"] == len(receiver.spans) == REACT_SPANS
+    for protocol in ("http/protobuf", "grpc"):
+        with Receiver(protocol) as receiver:
+            printed = call(programs / "agenttrace-export", "export", "--json", *to(receiver), REACT, **away)
+        assert json.loads(printed)["spans_exported"] == len(receiver.spans) == REACT_SPANS
     assert b"</html>" in call(
         programs / "python", "-m", "agenttrace_export", "report", "--output", "-", REACT, **away
     )
