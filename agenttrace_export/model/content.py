@@ -98,7 +98,7 @@ def from_json_or_as_is(value: Any) -> Any:
     """Other tools write a value as JSON, as a structure, as plain text, or cut short. JSON is decoded."""
     try:
         return msgspec.json.decode(value) if isinstance(value, str) else value
-    except (msgspec.DecodeError, RecursionError):
+    except (ValueError, RecursionError):  # A lone surrogate raises a ValueError that is not msgspec's own.
         return value
 
 
