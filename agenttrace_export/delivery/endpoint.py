@@ -17,16 +17,19 @@ TRACES_PATH = "/v1/traces"
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _METADATA_KEY = re.compile(r"[\w.-]+", re.ASCII)
 # Some backends take their token in the path, so only a short word, a version or a number there is shown.
-_PLAIN_SEGMENT = re.compile(r"[a-z._-]{0,15}|v\d(alpha|beta)?\d?|\d{1,6}")
+# After a word such as "token", only a version is.
+_VERSION = r"v\d(?:alpha|beta)?\d?"
+_PATH_SECRET = re.compile(
+    rf"(?:(?<=token/)|(?<=key/)|(?<=secret/)|(?<=password/))(?!{_VERSION}(?![^/]))[^/]+"
+    rf"|(?<=/)(?!(?:[a-z._-]{{1,15}}|{_VERSION}|\d{{1,6}})(?![^/]))[^/]+"
+)
 _URL_PARTS = re.compile(r"((?:[^/]*://)?[^/]*)(.*)", re.DOTALL)
 
 
 def shown_url(url: str) -> str:
     """A URL for a message: with no user, password or query, and no token in its path."""
     host, path = _URL_PARTS.findall(public_url(url))[0]
-    return printable(
-        host + "/".join(each if _PLAIN_SEGMENT.fullmatch(each) else MASK for each in path.split("/"))
-    )
+    return printable(host + _PATH_SECRET.sub(MASK, path))
 
 
 def default_url(protocol: str) -> str:
@@ -82,7 +85,7 @@ def secrets_of(url: str, headers: dict[str, str]) -> list[str]:
     """Every text in a request that a server must not be allowed to echo into our messages."""
     parts = urlsplit(url)
     secrets = [pair.partition("=")[2] for pair in parts.query.split("&")]
-    secrets += [segment for segment in parts.path.split("/") if not _PLAIN_SEGMENT.fullmatch(segment)]
+    secrets += _PATH_SECRET.findall(parts.path)
     secrets += [*map(unquote, secrets), *headers.values()]
     secrets += [value.split()[-1] for value in headers.values() if " " in value.strip()]
     try:

@@ -148,9 +148,21 @@ _PRINTED_ITEM = r"""(\\?["'])(.*?)\1"""
 _PRINTED_LIST = rf"(?<=[\[(,])\s*b?{_ITEM}(?:,\s*b?{_ITEM})+"
 _HEADER_OR_FLAG = r"(?i)-.*|x-.*|api-key|(?:proxy-)?authorization|(?:set-)?cookie"
 
-# Inside JSON, Go writes an ampersand as \u0026.
-_QUERY = r"""\?(?:[^\s"'<>\\]|'(?=\w)|\\{1,4}u0|(?<==)"[\w-]+")*(?:[^\s"'<>\\.,:;)]|(?<==)"[\w-]+")"""
-_URL_AND_QUERY = rf"""(://[^\s?"'<>]*|/[^\s?/"'<>]*(?=\?[\w.%$\[\]-]{{1,80}}=))(?:{_QUERY})?"""
+# Inside JSON, Go writes an ampersand as \u0026. A space is part of a query if another parameter soon follows.
+_WORDS_AND_PARAMETER = r"""(?: [^\s&?/=:"'<>]{1,40}){1,8}&[\w.-]{1,40}="""
+_IN_QUERY = r"""(?<==)"[\w-]+"|[^\s"'<>\\]|'(?=\w)|\\{1,4}u0"""
+_QUERY_END = r"""(?:[^\s"'<>\\.,:;)]|(?<==)"[\w-]+")"""
+_QUERY = rf"\?(?:{_IN_QUERY}|(?={_WORDS_AND_PARAMETER}) )*{_QUERY_END}"
+_QUERY_WITH_SPACES = rf"\?(?:{_IN_QUERY}| )*{_QUERY_END}"
+# Words that say that a URL follows. Without them, `/tmp/a?b` may be a file, and a quotation a sentence.
+_URL_LABEL = r"""(?:(?i:ur[li])|GET|POST|PUT|PATCH|DELETE|HEAD|Get|Post|control characters\.)[\\"':= ]{1,6}"""
+_PATH = r"""/[^\s?"'<>]{0,400}"""
+# Each keeps its first group. In the first, a URL runs to its closing quote, or to the end of Java's message.
+_URLS_AND_QUERIES = (
+    rf"""((?:{_URL_LABEL}(?<=["'])|in query at index \d+: )(?:\w{{1,9}}:)?{_PATH}){_QUERY_WITH_SPACES}""",
+    rf"({_URL_LABEL}{_PATH}){_QUERY}",
+    rf"""(://[^\s?"'<>]*|/[^\s?/"'<>]*(?=\?[\w.%$\[\]-]{{1,80}}=))(?:{_QUERY})?""",
+)
 _STACK_HINTS = ("Traceback", "File ", " at ", "\tat ", "\\tat ", ".go:", ".rb:", ".php(", "@http", "@file")
 
 
@@ -279,4 +291,6 @@ def without_content(text: str) -> str:
         text = text if kept == text else re.sub(r"\n[\s|]*\n", "\n", kept).strip()
     # Queries go last, since a password may hold a question mark.
     text = mask_secrets(text)
-    return re.sub(_URL_AND_QUERY, r"\1", text) if "?" in text else text
+    for pattern in _URLS_AND_QUERIES if "?" in text else ():
+        text = re.sub(pattern, r"\1", text)
+    return text

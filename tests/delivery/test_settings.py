@@ -286,7 +286,9 @@ def test_a_certificate_or_key_that_cannot_be_used_is_named_before_anything_is_se
             resolve({**good, "protocol": protocol, option: tmp_path / "mine"})
 
 
-@pytest.mark.parametrize("token", ["ZaVnC4dhaV1%3D%3D", "abcdefghijklmnopqrstuvwx", "8c1f-42"])
+@pytest.mark.parametrize(
+    "token", ["ZaVnC4dhaV1%3D%3D", "abcdefghijklmnopqrstuvwx", "8c1f-42", "token/qwhzkrtp"]
+)
 def test_a_token_in_the_path_is_sent_and_never_shown(http_route, token):
     path = f"/receiver/v1/otlp/{token}/v1/traces"
     faults = [Fault(), Fault(http_status=404, message=f"Cannot POST {path.replace('%3D', '=')}")]
@@ -297,7 +299,15 @@ def test_a_token_in_the_path_is_sent_and_never_shown(http_route, token):
                 http_route.send(endpoint + path)
             shown.append(str(raised.value))
     assert {request.path for request in receiver.requests} == {path}
-    assert all("/otlp/[REDACTED]/v1/traces" in each and token[:7] not in each for each in shown)
+    label, slash, secret = token.rpartition("/")
+    assert all(
+        f"/otlp/{label}{slash}[REDACTED]/v1/traces" in each and secret[:7] not in each for each in shown
+    )
+
+
+@pytest.mark.parametrize("path", ["/api/public/otel/v1/traces", "/my-team/42/v1/trace", "/api-key/v1/traces"])
+def test_the_ordinary_words_of_a_path_are_shown(path):
+    assert resolve({"protocol": "http", "endpoint": f"http://h{path}"}).shown_url == f"http://h{path}"
 
 
 def test_headers_either_pick_a_project_or_count_as_credentials():

@@ -224,6 +224,23 @@ STACKS = {
     "any scheme's query": ("WSS://a.example/?a=1\\u0026private", "WSS://a.example/"),
     "a filter": ("GET /find?$filter[name]=private failed", "GET /find failed"),
     "a path's query": ("with url: /find?q=private (Caused by x)", "with url: /find (Caused by x)"),
+    "a query with no name": ("with url: /a/find?private (Caused by x)", "with url: /a/find (Caused by x)"),
+    "the same in a request": ("GET /?private HTTP/1.1", "GET / HTTP/1.1"),
+    "a space before a parameter": (
+        "wss://a.example/?q=my private life&n=1 closed",
+        "wss://a.example/ closed",
+    ),
+    "a space in a quoted URL": ('Get "https://a.example/?q=a private": EOF', 'Get "https://a.example/": EOF'),
+    "a space that Python refuses": (
+        "URL can't contain control characters. '/find?q=O'Hara private' (found at least ' ')",
+        "URL can't contain control characters. '/find' (found at least ' ')",
+    ),
+    "a space that Java refuses": (
+        "Illegal character in query at index 26: https://a.example/find?q=a private\nCaused by: a.B",
+        "Illegal character in query at index 26: https://a.example/find\nCaused by: a.B",
+    ),
+    "a sentence in quotes": ("E('https://a.example/?private is down')", "E('https://a.example/ is down')"),
+    "two URLs": ("url: /a?private moved to /b?c=1&private=2", "url: /a moved to /b"),
 }
 
 
@@ -246,6 +263,7 @@ def test_a_python_stack_leaves_only_its_errors(spell):
     [
         "2 errors:\n  at least one field is required\n  at 10:30:00 the shop was shut",
         'File "a.csv" is missing. Retry and/or wait? See https://a.example/help? or mail a@b.example',
+        "cannot delete /tmp/what?why.txt, no match for '/colou?r/ or /a?b', and is it GET /help? Ask R&D",
     ],
 )
 def test_words_that_resemble_a_stack_or_a_query_stay(text):
@@ -307,6 +325,9 @@ def test_hostile_text_is_masked_in_linear_time():
         f"| -u |jdbc:oracle:a|{DASHES}BEGIN PRIVATE KEY|1|['|['a',|[\"a',|, |/hooks/|http://|/a?|/?a=,|\n"
     )
     units += '|\n |\n at |\n  at a| at a|\n  File "|\n\t|\n(|\na|\na@a:/|\\n|\\n\\t|goroutine 1 ['
+    units += (
+        "|url'a?|url='a? |url='|GET /|GET:/?.|://a? a|/?a= a&|://? a a a a a a a a&a=.|in query at index 1: ?"
+    )
     units += "|Traceback (most recent call last): File |Traceback (most recent call last): "
     subprocess.run(
         [sys.executable, "-c", HOSTILE], input=units.replace("|", "\0").encode(), timeout=60, check=True
