@@ -14,7 +14,7 @@ from agenttrace_export.pipeline.passes import Pass
 from agenttrace_export.pipeline.readiness import NEVER
 
 # A healthy log gives these under default settings, so `--strict` lets them pass.
-_NO_FAULTS = {code.value for code in (Code.ATTRIBUTES_LEFT_OUT, Code.TRACING_DISABLED, Code.UNLINKED_EVENT)}
+_NO_FAULTS = {"ATTRIBUTES_LEFT_OUT", "TRACING_DISABLED", "UNLINKED_EVENT"}
 # A pass finds these again each time, since they describe a whole log or the receiver.
 _RECURRING = {"TRACING_DISABLED", "ATTRIBUTES_LEFT_OUT", "MISSING_PARENT", "RECEIVER_WARNING", "NO_RECORDS"}
 
@@ -23,6 +23,7 @@ _RECURRING = {"TRACING_DISABLED", "ATTRIBUTES_LEFT_OUT", "MISSING_PARENT", "RECE
 class Account:
     """The counts of one pass, or of several in turn. Summaries and metrics are read from it."""
 
+    plan: ExportPlan
     files: int = 0
     empty_files: int = 0
     records: int = 0
@@ -37,8 +38,7 @@ class Account:
     loss: str | None = None
     finished: bool = True
     why_no_run: str | None = None
-    unreadable: bool = False
-    """There is no run because the logs cannot be read, which `--allow-empty` does not forgive."""
+    """Set only if the lack of a run is an error."""
     figures: Counter[Any] = field(default_factory=Counter)
     """The sum of what the plan's `measure` gave for the runs that became ready in the last pass."""
     newest_record_ns: int = 0
@@ -47,8 +47,6 @@ class Account:
     """When another pass will have work, even if no file changes."""
     committed: bool = False
     """Whether the state has moved on past all of the above."""
-    resumable: bool = False
-    """A follower was stopped, and its restart will send what is unsent, so that is no failure."""
     due: int = 0
     """The spans that the destination did not have. The next three are about those."""
     tally: DeliveryTally = field(default_factory=DeliveryTally)
@@ -60,16 +58,17 @@ class Account:
         return self.due - self.tally.exported - self.tally.rejected
 
     def add_reading(self, the_pass: Pass) -> None:
-        """Fill in what a pass has read and built, and what the receiver has said of it."""
+        """Fill in what a pass has read, and what the receiver has said of it. This leaves `counts` alone."""
         scanned, findings = the_pass.scanned, the_pass.findings
         findings.extend(Finding(Code.RECEIVER_WARNING, warning) for warning in self.tally.warnings)
         self.files, self.empty_files = scanned.files_read, scanned.empty_files
         self.records, self.records_skipped = scanned.records_read, the_pass.records_skipped
-        self.counts, self.caveats = the_pass.counts, the_pass.built.caveats
+        self.finished, self.caveats = the_pass.finished, the_pass.built.caveats
         self.diagnostic_counts = Counter({code.value: number for code, number in findings.counts.items()})
         self.diagnostics, self.loss = list(map(scanned.locate, findings.listed)), the_pass.loss()
-        self.finished, self.unreadable = the_pass.finished, bool(scanned.unreadable_logs)
-        self.why_no_run = the_pass.why_no_run() if the_pass.finished and the_pass.found_no_run else None
+        # `--allow-empty` does not forgive logs that cannot be read.
+        needs_a_run = self.finished and (scanned.unreadable_logs or not self.plan.allow_empty)
+        self.why_no_run = the_pass.why_no_run() if needs_a_run and the_pass.found_no_run else None
 
     def news_in(self, later: "Account") -> "Account":
         """A later pass, without the diagnostics that only repeat what these passes have said."""
@@ -110,10 +109,11 @@ class Account:
             loss=self.loss or later.loss,
         )
 
-    def summary(self, plan: ExportPlan) -> ExportSummary:
+    def summary(self, *, resumable: bool = False) -> ExportSummary:
+        """If a restart will send what is unsent, the export is `resumable`, and that is no failure."""
         counts, tally = self.counts, self.tally
         first, last = map(format_timestamp, self.period) if self.period else (None, None)
-        exit_code, error = self._verdict(plan)
+        exit_code, error = self._verdict(resumable)
         return ExportSummary(
             files_read=self.files,
             records_read=self.records,
@@ -137,7 +137,7 @@ class Account:
             first_timestamp=first,
             last_timestamp=last,
             sample_trace_id=tally.sample_trace_id if tally.exported else None,
-            destination=None if plan.dry_run else plan.destination,
+            destination=None if self.plan.dry_run else self.plan.destination,
             error=error,
             exit_code=exit_code,
             caveats=sorted(self.caveats),
@@ -150,21 +150,18 @@ class Account:
     def sent_before(self) -> int:
         return max(self.counts.spans - self.counts.spans_held_back - self.due, 0)
 
-    def lacks_runs(self, plan: ExportPlan) -> bool:
-        return bool(self.why_no_run and (self.unreadable or not plan.allow_empty))
-
-    def _verdict(self, plan: ExportPlan) -> tuple[int, str | None]:
-        tally = self.tally
-        failure = None if self.resumable else tally.failure
+    def _verdict(self, resumable: bool) -> tuple[int, str | None]:
+        plan, tally = self.plan, self.tally
+        failure = None if resumable else tally.failure
         if error := failure or (rejection_message(tally) if tally.rejected else self.loss):
             return Exit.FAILED, error
-        if not self.resumable and (not self.finished or (self.unsent and not plan.dry_run)):
+        if not resumable and (not self.finished or (self.unsent and not plan.dry_run)):
             return Exit.FAILED, "stopped before every span was sent"
-        if self.lacks_runs(plan):
+        if self.why_no_run:
             return Exit.NO_RUNS, self.why_no_run
         # An empty file is what a rotation or an idle subtask leaves.
-        faults = set(self.diagnostic_counts - Counter({Code.NO_RECORDS.value: self.empty_files})) - _NO_FAULTS
-        named = {code.value for code in plan.fail_on}.intersection(self.diagnostic_counts)
+        faults = set(self.diagnostic_counts - Counter(NO_RECORDS=self.empty_files)) - _NO_FAULTS
+        named = plan.fail_on.intersection(self.diagnostic_counts)
         if matched := sorted(named | faults if plan.strict else named):
             return Exit.GATE, f"{'--strict' if plan.strict else '--fail-on'} matched {', '.join(matched)}"
         return Exit.OK, None

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import closing
 
-from msgspec import Struct, field
+from msgspec import Struct
 
 from agenttrace_export.delivery.sending import Delivery, DeliveryTally, connect
 from agenttrace_export.delivery.settings import Settings
@@ -16,9 +16,9 @@ _LAST_TIME_NS = 2**63 - 1
 
 
 class EncodedPartition(Struct):
-    traces: list[tuple[Origin, str, int, int, list[bytes], BuiltFrom | None]] = field(default_factory=list)
-    """The fields of each `EncodedTrace`, and its evidence. A plain tuple pickles in a third of the time."""
-    tally: DeliveryTally = field(default_factory=DeliveryTally)
+    traces: list[tuple[Origin, str, int, int, list[bytes], BuiltFrom | None]]
+    """Each `EncodedTrace`, and what it was built from. A plain tuple pickles in a third of the time."""
+    tally: DeliveryTally
     """What the worker sent itself."""
     spans_taken: int = 0
     """How many spans the worker took out of the traces, to send them or to drop them."""
@@ -34,7 +34,7 @@ class EncodingConsumer(Struct, frozen=True):
     """Whether the receiver has answered any worker."""
 
     def __call__(self, runs: Iterator[Run]) -> EncodedPartition:
-        partition, settings = EncodedPartition(), self.settings
+        settings, traces = self.settings, []
         encoder = Encoder(
             settings.resource, settings.max_request_bytes, settings.max_value_length, settings.max_json_bytes
         )
@@ -42,13 +42,12 @@ class EncodingConsumer(Struct, frozen=True):
             if self.time_shift_ns:
                 _shift(run.trace, self.time_shift_ns)
             for its in encoder.encode(run.trace, run.findings):
-                partition.traces.append(
-                    (its.origin, its.trace_id, its.start_ns, its.end_ns, its.spans, run.built_from)
-                )
-        if self.sends and partition.traces:
+                traces.append((its.origin, its.trace_id, its.start_ns, its.end_ns, its.spans, run.built_from))
+        partition = EncodedPartition(traces, DeliveryTally(reached=self.reached))
+        if self.sends and traces:
             self._send(partition)
         if not self.returns_spans:
-            for *_, spans, _ in partition.traces:
+            for *_, spans, _ in traces:
                 partition.spans_taken += len(spans)
                 spans.clear()
         return partition
@@ -56,7 +55,7 @@ class EncodingConsumer(Struct, frozen=True):
     def _send(self, partition: EncodedPartition) -> None:
         with (
             closing(connect(self.settings)) as transport,
-            closing(Delivery(transport, self.settings, partition.tally, reached=self.reached)) as delivery,
+            closing(Delivery(transport, self.settings, partition.tally)) as delivery,
         ):
             for origin, *_, spans, _ in partition.traces:
                 delivery.add(origin, spans)

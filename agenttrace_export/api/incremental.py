@@ -8,21 +8,18 @@ read again from its beginning, and the ledger keeps anything from being sent twi
 """
 
 import time
-from collections import Counter
 from collections.abc import Callable, Collection, Generator, Iterator
 from dataclasses import replace
 from itertools import chain
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from msgspec import structs
 
 from agenttrace_export.api.account import Account
 from agenttrace_export.api.inputs import Inputs
-from agenttrace_export.api.plan import ExportPlan
-from agenttrace_export.api.state import State
 from agenttrace_export.model.diagnostics import Code, Finding
 from agenttrace_export.model.errors import FatalError
-from agenttrace_export.model.runs import BuiltFrom, RunNote, TraceCounts
+from agenttrace_export.model.runs import RunNote, TraceCounts
 from agenttrace_export.model.text import count
 from agenttrace_export.model.times import SECOND
 from agenttrace_export.pipeline import spill
@@ -32,9 +29,9 @@ from agenttrace_export.pipeline.readiness import NEVER, Clock, Readiness
 from agenttrace_export.pipeline.streams import may_be_same
 from agenttrace_export.read.names import sounds_compressed
 from agenttrace_export.state.files import COPYING_NS, FileMatcher
+from agenttrace_export.state.ledger import Ledger
 from agenttrace_export.state.planning import KnownLog, Sighting, plan_reading
-from agenttrace_export.state.progress import SavedStream, known_logs, open_runs
-from agenttrace_export.state.retention import sweep_if_due
+from agenttrace_export.state.progress import Progress, SavedStream
 
 T = TypeVar("T")
 
@@ -49,49 +46,43 @@ _QUIET_PER_RECORD_NS = 2 * SECOND // 1000
 class IncrementalPass:
     """Take all that `run` yields, and `commit` once the destination has answered for it."""
 
-    def __init__(self, inputs: Inputs, state: State, export: ExportPlan, observer: Observer) -> None:
+    def __init__(
+        self, inputs: Inputs, progress: Progress, ledger: Ledger, account: Account, observer: Observer
+    ) -> None:
         """Raises `InputMovedError` if files are rotated just now, here or in `run`."""
-        self._progress = progress = state.begin_pass()
-        self._inputs, self.ledger = inputs, state.ledger
-        self._export, self._observer, options = export, observer, export.pass_options
+        self._inputs, self._progress, self._ledger = inputs, progress, ledger
+        self._account, self._export, self._observer = account, account.plan, observer
+        self._options = options = self._export.pass_options
         self._wait_ns = max(options.waits.settle_ns, LEAST_WAIT_NS)
         self._files, discovery = inputs.look(progress.database)
         try:
-            export.refuse_to_overwrite(discovery.sources)
+            self._export.refuse_to_overwrite(discovery.sources)
         except ValueError as error:
             raise FatalError(str(error)) from None
         self.the_pass = Pass(discovery, options, observer)
         sightings = list(filter(inputs.owns, progress.sightings))
         self._matcher = FileMatcher(progress.logs, sightings, options.input.encoding)
         self._matcher.examine(self._files)
+        first_free, retry = progress.coverage.next_number, self._export.retry_faulty
         self.plan = plan = plan_reading(
-            progress.logs,
-            progress.coverage.next_number,
-            self._files,
-            sightings,
-            inputs.owns,
-            retry_faulty=export.retry_faulty,
+            progress.logs, first_free, self._files, sightings, inputs.owns, retry_faulty=retry
         )
         # A listing may miss a file that is renamed meanwhile, and a sound log would then seem lost or new.
         expected = {log.number for log in progress.logs if log.gone_since is None}
         if sightings or plan.present.keys() != expected:
             self._inputs.check_unmoved(self._progress.database, self._files, plan.logs.values())
-        self._open = {
-            note.key: note for note in open_runs(progress.database, progress.identity) if self._is_ours(note)
-        }
+        self._open = {note.key: note for note in filter(self._is_ours, progress.open_runs())}
         """The runs that earlier passes left open, and that this one has not built again."""
         self._rebuilt: list[bytes] = []
         self._postponed: set[bytes] = set()
         self._streams: dict[bytes, SavedStream] = {}
-        self._figures: Counter[Any] = Counter()
-        self._unread_bytes = sum((each.size or 0) - each.start for each in map(plan.source_of, plan.unread))
-        self.read_again = False
+        self._read_again = False
         """Whether every log is read from its beginning."""
         counted = [plan.logs[number].counts for number in plan.held] + [n.counts for n in self._open.values()]
-        self.counts = self.counts_before = sum(counted, TraceCounts())
-        """Of the runs in the logs that are still here, and the open ones: now, and before this pass."""
-        self.due_ns = time.time_ns() + COPYING_NS if plan.being_copied else NEVER
-        """When another pass will have work, even if no file changes."""
+        account.counts = account.counts_before = sum(counted, TraceCounts())
+        account.due_ns = time.time_ns() + COPYING_NS if plan.being_copied else NEVER
+        account.unread_bytes = sum((each.size or 0) - each.start for each in map(plan.source_of, plan.unread))
+        account.figures.clear()
         self.half_written = [file.source.name for file in plan.being_copied]
         """The logs whose last record was left for a later pass."""
 
@@ -101,44 +92,26 @@ class IncrementalPass:
         is_read = any(log.number in self.plan.held or self._inputs.owns(log) for log in logs)
         return is_read or all(map(self._inputs.may_adopt, logs))
 
-    def run(
-        self, next_consumer: Callable[[], Consumer[T]], one_at_a_time: Callable[[], bool]
-    ) -> Generator[T, None, None]:
+    def run(self, next_consumer: Callable[[], Consumer[T]]) -> Generator[T, None, None]:
         """As `Pass.run` does, for the runs that are new, have grown, or have waited long enough."""
         try:
+            self._progress.begin_staging()
             rules = self._read()
-            for value, built in self.the_pass.build(rules, next_consumer, one_at_a_time):
+            for value, built in self.the_pass.build(rules, next_consumer, bool):
                 self._take(built)
                 yield value
         finally:
             self.the_pass.close()
 
-    def unsent(
-        self, trace_id: str, spans: list[bytes], built_from: BuiltFrom, will_send: bool
-    ) -> list[bytes]:
-        """The spans of a trace that the destination lacks."""
-        spans, changed = self.ledger.unsent(bytes.fromhex(trace_id), spans, built_from)
-        if changed:
-            message = (
-                f"a record came after trace {trace_id} was sent, and would have changed "
-                f"{count(changed, 'span')} of it; a longer --settle waits for such records"
-            )
-            self.the_pass.built.findings.add(Finding(Code.LATE_RECORD, message, built_from.position))
-        if spans and will_send:
-            self.ledger.expect(bytes.fromhex(trace_id), len(spans), built_from)
-        return spans
-
-    def add_to(self, account: Account) -> None:
-        """Fill in what this pass has read, with the counts that earlier passes left."""
+    def count_reading(self) -> None:
+        """Bring the account up to date. Its counts of runs always are."""
+        account = self._account
         account.add_reading(self.the_pass)
-        account.counts, account.counts_before = self.counts, self.counts_before
-        account.figures, account.due_ns = self._figures, self.due_ns
-        account.unread_bytes = 0 if account.committed else self._unread_bytes
         account.newest_record_ns = max((log.logged_ns for log in self.plan.logs.values()), default=0)
-        account.why_no_run = self._why_no_run() if account.why_no_run else None
+        account.why_no_run = account.why_no_run and self._why_no_run()
 
     def _why_no_run(self) -> str | None:
-        if self.counts.found_any:
+        if self._account.counts.found_any:
             return None
         read_nothing = self.plan.present and not self.plan.unread
         return (read_nothing and self._progress.coverage.why_no_run) or self.the_pass.why_no_run()
@@ -153,20 +126,20 @@ class IncrementalPass:
             keeping = self._start_over(lines_read)
         self.the_pass.scanned.findings.extend([*plan.losses, *self._runs_under_other_options()])
         clocks = ((number, log.location, self._clock_of(log)) for number, log in plan.logs.items())
-        self._readiness = Readiness(self.the_pass.options.waits, time.time_ns(), clocks)
+        self._readiness = Readiness(self._options.waits, time.time_ns(), clocks)
         self._restore(self._to_build(touched or {}))
         self._note_sightings()
         self._note_relinking()
-        options = self.the_pass.options
+        options = self._options
         return BuildRules(options.spans, options.selection, self._readiness, keeping, self._export.measure)
 
     def _note_relinking(self) -> None:
         """Linking a log again may move a span that was sent to another trace. The ledger must look for it."""
         coverage = self._progress.coverage
-        if (self.read_again or self._progress.is_new) and not self.ledger.is_empty:
+        if (self._read_again or self._progress.is_new) and not self._ledger.is_empty:
             coverage.relinked_until_ns = max((stream.last_ns for stream in self._streams.values()), default=0)
-            self.ledger.forget_index()
-        self.ledger.relinked_until_ns = coverage.relinked_until_ns
+            self._ledger.forget_index()
+        self._ledger.begin_pass(self.the_pass.built.findings, coverage.relinked_until_ns)
 
     def _go_on(self) -> dict[bytes, int] | None:
         """Read what is new. Returns how many records each earlier run gains, or None to start over."""
@@ -195,13 +168,13 @@ class IncrementalPass:
 
     def _start_over(self, lines_read: dict[int, int]) -> KeepRules:
         """Read every log from its beginning. `lines_read` says how far earlier passes had read each."""
-        plan, abandoned, self.read_again = self.plan, self.the_pass, True
-        abandoned.close()
-        self.the_pass = Pass(abandoned.discovery, abandoned.options, self._observer)
+        plan, self._read_again = self.plan, True
+        self.the_pass.close()
+        self.the_pass = Pass(self.the_pass.discovery, self._options, self._observer)
         self._scan(list(plan.present), from_start=True)
         self._link({})
         for number in plan.held:
-            self.counts -= plan.logs[number].counts
+            self._account.counts -= plan.logs[number].counts
             plan.logs[number].counts = TraceCounts()
         # What the logs still hold has been read again. Only the rest must come from the progress.
         scanned = self.the_pass.scanned
@@ -245,7 +218,7 @@ class IncrementalPass:
                     log.tail_reported = True
                     yield number
                 else:
-                    self.due_ns = min(self.due_ns, due_ns)
+                    self._account.due_ns = min(self._account.due_ns, due_ns)
                     self.half_written.append(log.name)
 
     def _clock_of(self, log: KnownLog) -> Clock:
@@ -268,12 +241,11 @@ class IncrementalPass:
         Their records are of no use to this pass, since options decide what a record holds.
         """
         progress, missing = self._progress, set[bytes]()
-        for identity in progress.others if progress.is_new else ():
-            if notes := open_runs(progress.database, identity):
-                logs = known_logs(progress.database, identity)
+        for other in progress.others if progress.is_new else ():
+            if notes := other.open_runs():
                 files = [structs.replace(file, fits=[], sightings=[]) for file in self._files]
-                FileMatcher(logs, [], self._export.pass_options.input.encoding).examine(files)
-                gone = {log.number for log in logs if self._inputs.may_adopt(log)}
+                FileMatcher(other.logs, [], self._options.input.encoding).examine(files)
+                gone = {log.number for log in other.logs if self._inputs.may_adopt(log)}
                 gone -= {fit.log for file in files for fit in file.fits}
                 missing |= {note.key for note in notes if gone.intersection(note.logs)}
         if missing:
@@ -293,7 +265,7 @@ class IncrementalPass:
             if (due_ns := self._due_ns(note)) <= now_ns:
                 keys.add(key)
             elif is_long or not gained:
-                self.due_ns = min(self.due_ns, due_ns)
+                self._account.due_ns = min(self._account.due_ns, due_ns)
                 keys.discard(key)
                 self._postponed.update([key] if gained else [])
         return keys
@@ -319,7 +291,7 @@ class IncrementalPass:
         scanned.files += writer.finish()
 
     def _reopen(self, key: bytes) -> None:
-        self.counts -= self._open.pop(key).counts
+        self._account.counts -= self._open.pop(key).counts
         self._rebuilt.append(key)
 
     def _note_sightings(self) -> None:
@@ -328,9 +300,8 @@ class IncrementalPass:
         logs = [plan.logs[number] for number in plan.unread if number in periods]
         new = [Sighting(log.name, log.location, log.root, log.bookmark) for log in logs if log.bookmark]
         renewed = {each for log in logs if log.bookmark for each in plan.present[log.number].sightings}
-        self._progress.write_sightings(
-            [each for each in self._progress.sightings if each not in renewed] + new
-        )
+        others = [each for each in self._progress.sightings if each not in renewed]
+        self._progress.write_sightings(others + new)
         self._progress.database.commit()
 
     def _take(self, built: Built) -> None:
@@ -353,18 +324,18 @@ class IncrementalPass:
                 self._remove_from_counts(earlier)
             # The run is counted with the last of its logs, which must not be gone, or a stale copy.
             note.logs.sort(key=lambda number: plan.logs[number].logged_ns if number in plan.held else -1)
-            self.counts += note.counts
+            self._account.counts += note.counts
             if note.waiting:
-                self.due_ns = min(self.due_ns, self._due_ns(note))
+                self._account.due_ns = min(self._account.due_ns, self._due_ns(note))
             elif home := plan.logs.get(note.logs[-1]):
                 home.counts += note.counts
         self._progress.stage(notes)
         for name, amount in chain.from_iterable(built.figures.values()):
-            self._figures[name] += amount  # type: ignore[assignment]
+            self._account.figures[name] += amount  # type: ignore[assignment]
 
     def _measure_once(self, note: RunNote, earlier: RunNote | None, built: Built) -> None:
         """Drop the figures of the traces that an earlier pass found ready, under whatever options."""
-        for before in filter(None, (earlier, *self._progress.notes_under_other_options(note.key))):
+        for before in filter(None, (earlier, *(other.note(note.key) for other in self._progress.others))):
             # Format 2 did not list them, but every trace of a closed run was ready.
             was_ready = before.ready or ([] if before.waiting else note.ready)
             for root_id in was_ready:
@@ -374,23 +345,23 @@ class IncrementalPass:
     def _remove_from_counts(self, earlier: RunNote) -> None:
         """Take a run that was closed, and is built again, out of the counts of its log."""
         home = self.plan.logs.get(earlier.logs[-1])
-        if home and not (self.read_again and home.number in self.plan.held):
+        if home and not (self._read_again and home.number in self.plan.held):
             home.counts -= earlier.counts
-            self.counts -= earlier.counts if home.number in self.plan.held else TraceCounts()
+            self._account.counts -= earlier.counts if home.number in self.plan.held else TraceCounts()
 
     def commit(self) -> None:
         progress, plan, retention_seconds = self._progress, self.plan, self._export.retention_seconds
-        self.ledger.mark_changes_reported()
+        self._ledger.mark_changes_reported()
         progress.coverage.why_no_run = self._why_no_run()
         others = [each for each in progress.sightings if not self._inputs.owns(each)]
         progress.write_sightings([*others, *self._first_records()])
         progress.commit(plan, self._streams, self._rebuilt, min(self._wait_ns / SECOND, retention_seconds))
         # After a loss, a log may seem gone only because it could not be read.
-        if self.counts.found_any and not self.the_pass.loss():
-            sweep_if_due(progress, retention_seconds)
+        if self._account.counts.found_any and not self.the_pass.loss():
+            progress.sweep_if_due(retention_seconds)
         logs = {file.location: plan.logs[number] for number, file in plan.present.items()}
         for spool in self._inputs.spools:
-            spool.cut(logs[spool.name], self.the_pass.options.input.encoding)
+            spool.cut(logs[spool.name], self._options.input.encoding)
 
     def _first_records(self) -> Iterator[Sighting]:
         """A log whose first record is half written has no bookmark to be known by."""

@@ -82,11 +82,8 @@ def path_list(paths: Paths) -> list[str]:
 
 def resolve_options(options: ReadOptions) -> PassOptions:
     """Raises `ValueError` for anything that cannot work."""
-    workers, max_malformed, spill_dir = (
-        options.get("workers"),
-        options.get("max_malformed"),
-        options.get("spill_dir"),
-    )
+    workers, scheduler = options.get("workers"), options.get("scheduler")
+    max_malformed, spill_dir = options.get("max_malformed"), options.get("spill_dir")
     if workers is not None and workers < 1:
         raise ValueError("the number of workers must be at least 1")
     if max_malformed is not None and max_malformed < 0:
@@ -96,9 +93,9 @@ def resolve_options(options: ReadOptions) -> PassOptions:
             "".encode(encoding)
         except LookupError:
             raise ValueError(f"unknown encoding {quote(encoding)}") from None
-    if options.get("scheduler") and not spill_dir:
+    if scheduler and not spill_dir:
         raise ValueError("--scheduler needs --spill-dir: a directory or URL that every worker can reach")
-    if options.get("scheduler") and workers:
+    if scheduler and workers:
         raise ValueError("--workers cannot be used with --scheduler: the cluster decides how many there are")
     return PassOptions(
         input=InputOptions(
@@ -106,7 +103,7 @@ def resolve_options(options: ReadOptions) -> PassOptions:
             encoding=encoding,
             max_malformed=DEFAULT_MAX_MALFORMED if max_malformed is None else max_malformed or None,
         ),
-        work=WorkOptions(workers, options.get("scheduler"), os.fspath(spill_dir) if spill_dir else None),
+        work=WorkOptions(workers, scheduler, os.fspath(spill_dir) if spill_dir else None),
         spans=_span_options(options),
         selection=_selection(options),
         waits=WaitTimes(parse_age(options.get("settle") or 0), by_record_time=True),
@@ -171,17 +168,13 @@ def parse_share(share: float | str) -> float:
 
 
 def _selection(options: TraceOptions) -> Selection:
-    now_ns = time.time_ns()
-    since, until = (
-        None if moment is None else parse_moment(moment, now_ns)
-        for moment in (options.get("since"), options.get("until"))
-    )
+    now_ns, moments = time.time_ns(), (options.get("since"), options.get("until"))
+    since, until = (None if moment is None else parse_moment(moment, now_ns) for moment in moments)
     if since is not None and until is not None and since >= until:
         raise ValueError("--since must be earlier than --until")
     agents, runs, keys = listed(options.get("agent")), listed(options.get("run")), listed(options.get("key"))
-    outcomes = tuple(
-        name.strip().lower() for text in listed(options.get("outcome")) for name in text.split(",")
-    )
+    given = listed(options.get("outcome"))
+    outcomes = tuple(name.strip().lower() for text in given for name in text.split(","))
     if unknown := [name for name in outcomes if name not in OUTCOMES]:
         raise ValueError(f"unknown outcome {quote(unknown[0])}: use {', '.join(OUTCOMES)}")
     sample = 1.0 if (share := options.get("sample")) is None else parse_share(share)

@@ -23,18 +23,15 @@ def refuse_overwriting(
     needed = {_identity(_input_path(source)): "one of the inputs" for source in sources}
     needed |= {_identity(path): f"also {flag}" for flag, path in (also_read or {}).items() if path}
     if state:
-        _refuse("--state", state, _identity(state), needed)
+        if role := needed.get(_identity(state)):
+            raise ValueError(f"--state {state} is {role}")
         needed[_identity(state)] = "also --state"
         needed[_identity(f"{os.path.realpath(state)}-journal")] = "the journal of --state"
     if output:
-        _refuse("--output", output, _identity(1 if output == STDOUT else output), needed)
+        if role := needed.get(_identity(1 if output == STDOUT else output)):
+            raise ValueError(f"--output {output} is {role}")
         if output != STDOUT and is_ledger(output):
             raise ValueError(f"--output {output} is a --state ledger; remove it first if you mean that")
-
-
-def _refuse(flag: str, path: str, identity: object, needed: Mapping[object, str]) -> None:
-    if identity is not None and identity in needed:
-        raise ValueError(f"{flag} {path} is {needed[identity]}")
 
 
 def _input_path(source: Source) -> str | int:
@@ -42,9 +39,9 @@ def _input_path(source: Source) -> str | int:
 
 
 def _identity(path: str | int) -> object:
-    """The same for every name of a file, whether it exists yet or not. None for a pipe or a device."""
+    """The same for every name of a file, whether it exists yet or not. A pipe or a device equals nothing."""
     try:
         status = os.stat(path)
     except OSError:
-        return os.path.realpath(path) if isinstance(path, str) else None
-    return (status.st_dev, status.st_ino) if stat.S_ISREG(status.st_mode) else None
+        return os.path.realpath(path) if isinstance(path, str) else object()
+    return (status.st_dev, status.st_ino) if stat.S_ISREG(status.st_mode) else object()

@@ -1,6 +1,6 @@
 """What an export did."""
 
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from typing import Any
 
 import msgspec
@@ -66,7 +66,7 @@ class ExportSummary:
 
     def to_dict(self) -> dict[str, Any]:
         """The object that `--json` prints."""
-        return {each.name: msgspec.to_builtins(getattr(self, each.name)) for each in fields(self)}
+        return dict(msgspec.to_builtins(self))
 
 
 class ExportFailedError(Exception):

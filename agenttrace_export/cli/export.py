@@ -2,27 +2,28 @@
 
 import logging
 import sys
-import threading
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
+from textwrap import wrap
 from typing import TYPE_CHECKING, Any, cast
 
 import click
 
-from agenttrace_export.api.exporting import Export
-from agenttrace_export.api.plan import GRACE, SETTLE_WITH_STATE, STATE_RETENTION, FollowOptions
+from agenttrace_export.api.exporting import new_export
+from agenttrace_export.api.plan import GRACE, RETENTION, SETTLE_WITH_STATE
+from agenttrace_export.api.sending import Export
 from agenttrace_export.api.summary import Exit, ExportSummary
 from agenttrace_export.cli.console import Console, Interrupted, describe
-from agenttrace_export.cli.following import StatusLines, TimedConsole, stop_on_signals
 from agenttrace_export.cli.options import GroupedCommand, shared_options, switch, value, values
 from agenttrace_export.cli.stdio import json_line, write_out
-from agenttrace_export.cli.summary import summary_lines
 from agenttrace_export.delivery import settings
 from agenttrace_export.files.output import STDOUT
 from agenttrace_export.model.errors import FatalError
-from agenttrace_export.model.text import printable
+from agenttrace_export.model.text import count, printable
 
 if TYPE_CHECKING:
-    from agenttrace_export.api.following.follower import Follower
+    from agenttrace_export.api.following.follower import Follower, FollowOptions
 
 
 @click.command("export", cls=GroupedCommand, short_help="Send the runs in logs to an OTLP backend.")
@@ -48,11 +49,7 @@ if TYPE_CHECKING:
 @switch("--follow", "Keep running, and send runs as they finish. Needs --state, unless the input is a pipe.")
 @switch("--flush-on-stop", "With --follow: when stopped, send the runs that are still going, as unfinished.")
 @value("--metrics", "[HOST:]PORT", "With --follow: serve /metrics and /healthz. A bare port is on loopback.")
-@value(
-    "--state-retention",
-    "AGE",
-    f"Forget runs that no input has held for this long. Default {STATE_RETENTION}.",
-)
+@value("--state-retention", "AGE", f"Forget runs that no input has held for this long. Default {RETENTION}.")
 @value(
     "--settle",
     "AGE",
@@ -94,15 +91,21 @@ def command(
         raise click.UsageError("--json and --output - both need standard output")
     # The stock exporters log what the server said, which can echo a header.
     logging.getLogger("opentelemetry").addHandler(logging.NullHandler())
-    if not follow and any([options.pop("metrics"), options.pop("flush_on_stop")]):
+    given = cast("FollowOptions", options)
+    if follow:
+        from agenttrace_export.cli.following import TimedConsole, new_follower
+
+        console: Console = TimedConsole(quiet=quiet, verbose=verbose, reports_once=True)
+        summary = _run(partial(new_follower, paths, given, console), console, bar=False)
+    elif any([options.pop("metrics"), options.pop("flush_on_stop")]):
         raise click.UsageError("--metrics and --flush-on-stop need --follow")
-    kind = TimedConsole if follow else Console
-    console = kind(quiet=quiet, verbose=verbose, reports_once=bool(follow or options["state"]))
-    summary = _export(paths, cast(FollowOptions, options), console, follow)
-    if not follow:
-        console.diagnostics(summary.diagnostics, summary.diagnostic_counts)
+    else:
+        console = Console(quiet=quiet, verbose=verbose, reports_once=bool(options["state"]))
+        summary = _run(partial(new_export, paths, given, console), console, bar=True)
+        in_summary = () if as_json or quiet else summary.caveats
+        console.diagnostics(summary.diagnostics, summary.diagnostic_counts, in_summary)
     never_began = summary.exit_code == Exit.FAILED and not (summary.files_read or summary.spans_assembled)
-    said = () if quiet or never_began else summary_lines(summary, dry_run=options["dry_run"])
+    said = () if quiet or never_began else _summary_lines(summary, dry_run=options["dry_run"])
     lines = [f"{printable(line)}\n" for line in said]
     try:
         if spans_on_stdout:
@@ -117,21 +120,15 @@ def command(
     sys.exit(summary.exit_code)
 
 
-def _export(paths: tuple[str, ...], options: FollowOptions, console: Console, follow: bool) -> ExportSummary:
-    work: Export | Follower | None = None
-    stop = threading.Event()
+def _run(prepare: "Callable[[], Export | Follower]", console: Console, *, bar: bool) -> ExportSummary:
+    work = None
     try:
-        with console.working(bar=not follow):
+        with console.working(bar=bar):
             try:
-                work = (
-                    _follower(paths, options, console, stop) if follow else Export.of(paths, options, console)
-                )
+                work = prepare()
             except ValueError as error:
                 raise click.UsageError(printable(str(error))) from None
-            if isinstance(work, Export):
-                work.run()
-            else:
-                work.run(stop_on_signals(stop))
+            work.run()
     except (FileNotFoundError, FatalError, Interrupted) as error:
         exit_code = error.exit_code if isinstance(error, Interrupted) else Exit.FAILED
         so_far = work.summary() if work else ExportSummary(totals_known=False)
@@ -139,9 +136,45 @@ def _export(paths: tuple[str, ...], options: FollowOptions, console: Console, fo
     return work.summary()
 
 
-def _follower(
-    paths: tuple[str, ...], options: FollowOptions, console: Console, stop: threading.Event
-) -> "Follower":
-    from agenttrace_export.api.following.follower import Follower
+def _summary_lines(summary: ExportSummary, *, dry_run: bool) -> Iterator[str]:
+    at_least = "" if summary.totals_known else "at least "
+    yield _headline(summary, at_least, dry_run)
+    unsent = at_least + count(summary.spans_unsent, "span")
+    if not summary.totals_known:
+        unsent += "; the total is unknown, since not every run was built"
+    read = f"{count(summary.records_read, 'record')} from {count(summary.files_read, 'file')}"
+    runs, fragments = summary.traces - summary.fragments, count(summary.fragments, "fragment")
+    with_usage = f"{summary.model_calls_with_usage:,} of {count(summary.model_calls, 'model call')}"
+    if summary.traces_unwatched:
+        with_usage += f" seen; {count(summary.traces_unwatched, 'run')} without auto_instrument may have more"
+    diagnostics = ", ".join(f"{number:,} {code}" for code, number in summary.diagnostic_counts.items())
+    held_back = f"{count(summary.spans_held_back, 'span')} of runs not yet settled"
+    caveats = [line for caveat in summary.caveats for line in wrap(caveat, 84, break_on_hyphens=False)]
+    period = f"{(summary.first_timestamp or '')[:19]}Z to {(summary.last_timestamp or '')[:19]}Z"
+    rows = (
+        ("Rejected", summary.spans_rejected, count(summary.spans_rejected, "span")),
+        ("Not sent", not dry_run and (summary.spans_unsent or at_least), unsent),
+        ("Sent before", summary.spans_sent_before, count(summary.spans_sent_before, "span")),
+        ("Held back", summary.spans_held_back, held_back),
+        ("Filtered out", summary.traces_filtered, count(summary.traces_filtered, "trace")),
+        ("Sampled out", summary.traces_sampled_out, count(summary.traces_sampled_out, "trace")),
+        ("Reconstructed", summary.traces_reconstructed, count(summary.traces_reconstructed, "trace")),
+        *(("", True, line) for line in caveats),
+        ("Runs", summary.fragments, f"{runs:,}, and {fragments} of events that fit no run for certain"),
+        ("Read", summary.files_read, read),
+        ("In no trace", summary.records_skipped, count(summary.records_skipped, "record")),
+        ("Token usage", summary.model_calls, with_usage),
+        ("Time range", summary.first_timestamp, period),
+        ("Sample trace", summary.sample_trace_id, summary.sample_trace_id),
+        ("Diagnostics", diagnostics, diagnostics),
+    )
+    yield from (f"  {label:<13} {text}" for label, shown, text in rows if shown)
 
-    return Follower(paths, options, console, StatusLines(console, stop))
+
+def _headline(summary: ExportSummary, at_least: str, dry_run: bool) -> str:
+    spans = f"{at_least}{count(summary.spans_assembled, 'span')} in {count(summary.traces, 'trace')}"
+    if dry_run:
+        return f"Dry run: {spans}; nothing was sent"
+    whole = summary.spans_exported == summary.spans_assembled and not at_least
+    part = "" if whole else f"{summary.spans_exported:,} of "
+    return f"Exported {part}{spans}" + (f" to {summary.destination}" if summary.destination else "")

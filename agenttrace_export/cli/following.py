@@ -6,6 +6,7 @@ import signal
 import threading
 import time
 
+from agenttrace_export.api.following.follower import Follower, FollowOptions
 from agenttrace_export.api.summary import Exit, ExportSummary
 from agenttrace_export.cli.console import Console, stop_signals
 from agenttrace_export.model.text import count
@@ -13,13 +14,15 @@ from agenttrace_export.model.text import count
 _EVERY_SECONDS = 60
 
 
-def stop_on_signals(stop: threading.Event) -> threading.Event:
-    """Within `Console.working`, make its signals set this event. To a follower they are a normal stop."""
+def new_follower(paths: tuple[str, ...], options: FollowOptions, console: Console) -> Follower:
+    """Call it within `Console.working`, whose signals it turns into a normal stop."""
+    stop = threading.Event()
+    follower = Follower(paths, options, console, stop, StatusLines(console, stop))
     for number in stop_signals():
         if callable(signal.getsignal(number)):
             # The event is set from another thread, since the interrupted one may hold its lock.
             signal.signal(number, lambda *_: _thread.start_new_thread(stop.set, ()))
-    return stop
+    return follower
 
 
 class TimedConsole(Console):
@@ -55,9 +58,8 @@ class StatusLines:
             self._said_at = now
             if failed:
                 when = "goes on" if self._failing else "begins"
-                self._console.error(
-                    f"an outage {when}: {summary.error} ({counts}, {summary.spans_unsent:,} waiting)"
-                )
+                waiting = f"{summary.spans_unsent:,} waiting"
+                self._console.error(f"an outage {when}: {summary.error} ({counts}, {waiting})")
             elif self._failing:
                 self._console.write(f"the outage has ended: {counts}")
             else:

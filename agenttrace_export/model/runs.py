@@ -41,10 +41,6 @@ class TraceCounts(Struct, array_like=True):
         return self.filtered - self.fragments_filtered
 
     @property
-    def runs_sampled_out(self) -> int:
-        return self.sampled_out - self.fragments_sampled_out
-
-    @property
     def found_any(self) -> bool:
         return bool(self.traces or self.filtered or self.sampled_out)
 

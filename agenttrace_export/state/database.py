@@ -99,10 +99,9 @@ class Database:
             self.run(f"PRAGMA {setting}")
         self.run("BEGIN EXCLUSIVE")
         application, version = self.value("PRAGMA application_id"), self.value("PRAGMA user_version")
+        is_empty = not (application or self.value("SELECT 1 FROM sqlite_master"))
         with self._access():
-            if application != _APPLICATION_NUMBER and (
-                application or self.value("SELECT 1 FROM sqlite_master")
-            ):
+            if application != _APPLICATION_NUMBER and not is_empty:
                 raise sqlite3.DatabaseError("it is some other program's database")
             if version > FORMAT_VERSION:
                 raise sqlite3.DatabaseError(f"it has format version {version}; upgrade agenttrace-export")
@@ -177,21 +176,25 @@ def is_ledger(path: str) -> bool:
     return False
 
 
-def copy_state(path: str, copy: str) -> None:
+def copy_state(path: str, directory: str) -> str:
     """Copy a state file that a follower may be writing. With its journal, any moment's copy is whole."""
+    copy = os.path.join(directory, "state")
     originals = {suffix: os.path.realpath(path) + suffix for suffix in ("", "-journal")}
 
     def stamps() -> list[tuple[int, int]]:
         found = [os.stat(each) for each in originals.values() if os.path.exists(each)]
         return [(status.st_size, status.st_mtime_ns) for status in found]
 
-    for _ in range(100):
-        before = stamps()
-        for suffix, original in originals.items():
-            with suppress(FileNotFoundError):
-                open(copy + suffix, "wb").close()
-                shutil.copyfile(original, copy + suffix)
-        if stamps() == before:
-            return
-        time.sleep(0.1)
-    raise OSError("another export keeps changing it")
+    try:
+        for _ in range(100):
+            before = stamps()
+            for suffix, original in originals.items():
+                with suppress(FileNotFoundError):
+                    open(copy + suffix, "wb").close()
+                    shutil.copyfile(original, copy + suffix)
+            if stamps() == before:
+                return copy
+            time.sleep(0.1)
+        raise OSError("another export keeps changing it")
+    except OSError as error:
+        raise FatalError(f"cannot use the state file {path}: {reason(error)}") from error

@@ -11,7 +11,9 @@ from msgspec import Struct
 
 from agenttrace_export.delivery.settings import Settings
 from agenttrace_export.model import attributes as attr
+from agenttrace_export.model.diagnostics import Code, Finding, Findings
 from agenttrace_export.model.runs import BuiltFrom
+from agenttrace_export.model.text import count
 from agenttrace_export.otlp.encode import span_ids
 from agenttrace_export.state.database import CHECKSUM_BYTES, Database, checksum
 
@@ -42,12 +44,12 @@ class Ledger:
         self.database = database
         self._destination, self._shape, self._credentials = destination, shape, credentials
 
-    def begin_pass(self) -> None:
+    def begin_pass(self, findings: Findings, relinked_until_ns: int) -> None:
+        """A linked run that began before `relinked_until_ns` may have had spans sent in another trace."""
+        self._findings, self._relinked_until_ns = findings, relinked_until_ns
         self._in_flight: dict[bytes, _InFlight] = {}
         self._looked_up: tuple[object, dict[bytes, bytes | None]] = None, {}
         self._changed: list[tuple[int, int, bytes, bytes]] = []
-        self.relinked_until_ns = 0
-        """A linked run that began before this may hold spans that were sent in another trace."""
 
     def _has(self, table: str, condition: str = "", *values: Any) -> bool:
         query = f"SELECT 1 FROM {table} WHERE destination = ? {condition}"
@@ -67,19 +69,17 @@ class Ledger:
         return self._has("refused")
 
     def note_refusal(self, refused: bool) -> None:
-        statement = (
-            "REPLACE INTO refused VALUES (?)" if refused else "DELETE FROM refused WHERE destination = ?"
-        )
-        self.database.run(statement, self._destination)
+        query = "REPLACE INTO refused VALUES (?)" if refused else "DELETE FROM refused WHERE destination = ?"
+        self.database.run(query, self._destination)
 
-    def unsent(self, trace_id: bytes, spans: list[bytes], built_from: BuiltFrom) -> tuple[list[bytes], int]:
-        """The spans that the destination lacks, and how many of the others later records have changed."""
+    def unsent(self, trace_id: bytes, spans: list[bytes], built_from: BuiltFrom) -> list[bytes]:
+        """The spans that the destination lacks. Reports it if later records have changed the others."""
         # Many runs may share one trace id. They come one after another.
         if self._looked_up[0] != (trace_id, built_from):
             self._looked_up = (trace_id, built_from), self._sent(trace_id, built_from)
-        may_have_moved = built_from.linked and built_from.first_ns <= self.relinked_until_ns
+        may_have_moved = built_from.linked and built_from.first_ns <= self._relinked_until_ns
         if not ((sent := self._looked_up[1]) or may_have_moved):
-            return spans, 0
+            return spans
         unsent, changed = [], 0
         for span, (_, span_id) in zip(spans, span_ids(spans), strict=True):
             if span_id in sent:
@@ -88,7 +88,12 @@ class Ledger:
                 unsent.append(span)
         if changed:
             self._changed.append((built_from.records, built_from.last_ns, self._destination, trace_id))
-        return unsent, changed
+            message = (
+                f"a record came after trace {trace_id.hex()} was sent, and would have changed "
+                f"{count(changed, 'span')} of it; a longer --settle waits for such records"
+            )
+            self._findings.add(Finding(Code.LATE_RECORD, message, built_from.position))
+        return unsent
 
     def _in_any_trace(self, span_id: bytes) -> bool:
         """The index for this is made when it is first needed, and lasts until `forget_index`."""
@@ -142,17 +147,13 @@ class Ledger:
                 built_from = run.built_from.records, run.built_from.last_ns
                 rows.append((self._destination, trace_id, *spans_sent, *built_from, now))
             self.database.run_many("REPLACE INTO sent VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", rows)
-            self.database.run(
-                "REPLACE INTO credentials VALUES (?, ?, ?)", self._destination, self._credentials, now
-            )
+            used = self._destination, self._credentials, now
+            self.database.run("REPLACE INTO credentials VALUES (?, ?, ?)", *used)
 
     def mark_changes_reported(self) -> None:
         """Store the new size of each changed run, so that LATE_RECORD is reported only if it grows again."""
-        self.database.run_many(
-            "UPDATE sent SET records = max(records, ?), last_ns = max(last_ns, ?) "
-            "WHERE destination = ? AND trace_id = ?",
-            self._changed,
-        )
+        update = "UPDATE sent SET records = max(records, ?), last_ns = max(last_ns, ?)"
+        self.database.run_many(f"{update} WHERE destination = ? AND trace_id = ?", self._changed)
 
 
 def _split(joined: bytes, size: int) -> Iterator[bytes]:

@@ -6,10 +6,10 @@ from itertools import accumulate
 from typing import Any
 
 from agenttrace_export.api.account import Account
+from agenttrace_export.api.state import IncrementalExport
 from agenttrace_export.model.content import mask_text
 from agenttrace_export.model.diagnostics import Code
 from agenttrace_export.model.errors import FatalError, import_extra, reason
-from agenttrace_export.model.options import SpanOptions
 from agenttrace_export.model.secrets import mask_secrets
 from agenttrace_export.model.text import printable
 from agenttrace_export.model.times import SECOND
@@ -26,15 +26,12 @@ class Metrics:
     """Serves from the moment it is made until `close`."""
 
     def __init__(
-        self,
-        address: tuple[str, int],
-        options: SpanOptions,
-        is_alive: Callable[[], bool],
-        delivered_at: Callable[[], float],
+        self, address: tuple[str, int], export: IncrementalExport, is_alive: Callable[[], bool]
     ) -> None:
         self._client = client = import_extra("prometheus_client", "metrics", "--metrics")
-        self._redact, self._is_alive, self._delivered_at = options.redact, is_alive, delivered_at
-        self._total = self._latest = Account()
+        self._export, self._is_alive = export, is_alive
+        self._redact = export.plan.pass_options.spans.redact
+        self._total = self._latest = Account(export.plan)
         self._failures = self._newest_record_ns = 0
         self._committed: Counter[Any] = Counter()
         self._shown: Counter[Any] = Counter()
@@ -89,7 +86,7 @@ class Metrics:
         yield counter("agenttrace_spans_exported", "Spans that the receiver accepted.", total.tally.exported)
         yield counter("agenttrace_spans_rejected", "Spans that the receiver rejected.", total.tally.rejected)
         yield counter("agenttrace_delivery_failures", "Passes that left spans unsent.", self._failures)
-        newest, delivered = self._newest_record_ns / SECOND, self._delivered_at()
+        newest, delivered = self._newest_record_ns / SECOND, self._export.accepted_at
         yield gauge("agenttrace_last_record_timestamp_seconds", "The time of the newest record.", newest)
         yield gauge("agenttrace_last_delivery_timestamp_seconds", "When a batch last arrived.", delivered)
         yield gauge("agenttrace_unread_bytes", "Bytes of log that wait for delivery.", latest.unread_bytes)

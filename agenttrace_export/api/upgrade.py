@@ -6,21 +6,18 @@ the first pass whose options give such a digest renames its rows. Nothing here m
 
 import os
 import re
-from collections.abc import Callable, Mapping
 from contextlib import suppress
+from dataclasses import replace
 
-from agenttrace_export.delivery.settings import Settings
+from agenttrace_export.api.plan import ExportPlan
 from agenttrace_export.model import attributes as attr
-from agenttrace_export.model.options import InputOptions, Selection, SpanOptions
+from agenttrace_export.pipeline.link import StreamLinker
 from agenttrace_export.read.names import unrotated
 from agenttrace_export.read.storage import is_url
 from agenttrace_export.state.database import PROGRESS_TABLES, DamageError, Database
 from agenttrace_export.state.ledger import digest
 from agenttrace_export.state.planning import KnownLog
 from agenttrace_export.state.progress import SavedStream, decode, encode
-
-SaveAgain = Callable[[bytes, bytes], bytes]
-"""Takes a stream's key and its linker's state in an earlier format, and gives that state in today's."""
 
 _FROM_FORMAT_1 = """
 INSERT INTO sent
@@ -29,6 +26,11 @@ FROM accepted WHERE length(span_ids)
 """
 _ROUTING_HEADER = re.compile(r"project|tenant|org|experiment|dataset|space|stream")
 _CREDENTIAL_HEADER = re.compile(r"auth|key|token|secret|password")
+_FILTERS = "since_ns until_ns agents runs keys errors_only outcomes sample"
+_SPAN_OPTIONS = (
+    "capture_content max_content_bytes redact providers openinference "
+    "business_key_as_conversation_id drop_attributes"
+)
 _RECORD_FIELDS = (
     "time_ns position surface dialect record_id span_id parent_id agent duration_ns error_type error content "
     "method status tool_name result_type tool_call_id subagent cancelled latency_ns token_usage model "
@@ -38,20 +40,20 @@ _RECORD_FIELDS = (
 )
 
 
-def upgrade(database: Database, save_again: SaveAgain) -> None:
+def upgrade(database: Database) -> None:
     """Lock the file, and bring it to today's format."""
     if (version := database.take_lock()) == 1:
         # Later formats hold the records of open runs, so the file becomes private.
         with suppress(OSError):
             os.chmod(database.location, 0o600)
     try:
-        _upgrade(database, version, save_again)
+        _upgrade(database, version)
     except DamageError:
         database.drop_progress_tables()
-        _upgrade(database, version, save_again)
+        _upgrade(database, version)
 
 
-def _upgrade(database: Database, version: int, save_again: SaveAgain) -> None:
+def _upgrade(database: Database, version: int) -> None:
     if version == 2:
         # Its free pages hold digests of words in order, from which text can be recovered.
         database.run("VACUUM")
@@ -60,15 +62,14 @@ def _upgrade(database: Database, version: int, save_again: SaveAgain) -> None:
         database.run(_FROM_FORMAT_1)
         database.run("DROP TABLE accepted")
     if version == 2:
-        _from_format_2(database, save_again)
+        _from_format_2(database)
     if version in (1, 2):
-        database.run(
-            "INSERT INTO inherited SELECT destination FROM sent UNION SELECT destination FROM progress"
-        )
+        for table in ("sent", "progress"):
+            database.run(f"INSERT OR IGNORE INTO inherited SELECT DISTINCT destination FROM {table}")
     database.commit()
 
 
-def _from_format_2(database: Database, save_again: SaveAgain) -> None:
+def _from_format_2(database: Database) -> None:
     named = database.run("SELECT * FROM named")
     rows = ((os.path.abspath(path), os.path.realpath(path), since_ns) for path, since_ns in named)
     database.run_many("INSERT OR IGNORE INTO watched VALUES (?, ?, ?)", rows)
@@ -80,7 +81,7 @@ def _from_format_2(database: Database, save_again: SaveAgain) -> None:
     for row, key, value in database.run("SELECT rowid, key, value FROM streams"):
         with suppress(DamageError):
             stream = decode(value, SavedStream)
-            stream.linker = save_again(key, stream.linker)
+            stream.linker = StreamLinker(key, stream.linker).linker.save()
             database.run("UPDATE streams SET value = ? WHERE rowid = ?", encode(stream), row)
 
 
@@ -96,64 +97,41 @@ def _upgraded_log(value: bytes) -> bytes:
     return encode(log)
 
 
-def adopt(
-    database: Database,
-    destination: bytes,
-    identity: bytes,
-    address: str,
-    settings: Settings,
-    options: tuple[InputOptions, SpanOptions, Selection],
-    time_shift_ns: int,
-) -> None:
-    """Give today's names to what format 2 stored for a pass with this address and these options."""
+def adopt(database: Database, destination: bytes, identity: bytes, plan: ExportPlan) -> None:
+    """Give today's names to what format 2 stored for an export with this plan."""
     routing = sorted(
         (header, value)
-        for header, value in settings.headers.items()
+        for header, value in plan.settings.headers.items()
         if _ROUTING_HEADER.search(header) and not _CREDENTIAL_HEADER.search(header)
     )
-    old = digest(address, routing, settings.resource.get(attr.OI_PROJECT))
+    old = digest(plan.ledger_address, routing, plan.settings.resource.get(attr.OI_PROJECT))
     if database.value("SELECT 1 FROM inherited WHERE destination = ?", old):
         database.run("DELETE FROM inherited WHERE destination = ?", old)
         for table in ("sent", "progress") if old != destination else ():
-            database.run(
-                f"UPDATE OR IGNORE {table} SET destination = ? WHERE destination = ?", destination, old
-            )
-    old_identity = _format_2_identity(old, settings, *options, time_shift_ns)
-    found = database.run(
-        "SELECT id FROM progress WHERE destination = ? AND id IN (?, ?)", destination, old_identity, identity
-    )
-    if found == [(old_identity,)]:
+            rename = f"UPDATE OR IGNORE {table} SET destination = ? WHERE destination = ?"
+            database.run(rename, destination, old)
+    old_identity = _format_2_identity(old, plan)
+    query = "SELECT id FROM progress WHERE destination = ? AND id IN (?, ?)"
+    if database.run(query, destination, old_identity, identity) == [(old_identity,)]:
         for table in PROGRESS_TABLES:
             column = "id" if table == "progress" else "progress"
             database.run(f"UPDATE {table} SET {column} = ? WHERE {column} = ?", identity, old_identity)
     database.commit()
 
 
-def _format_2_identity(
-    destination: bytes,
-    settings: Settings,
-    reading: InputOptions,
-    spans: SpanOptions,
-    runs: Selection,
-    shift: int,
-) -> bytes:
+def _format_2_identity(destination: bytes, plan: ExportPlan) -> bytes:
     """Format 2 took the digest of the options' repr, as their classes then were."""
-
-    def shown(name: str, value: object, fields: str, **fixed: object) -> str:
-        values: Mapping[str, object] = {
-            each: fixed.get(each, getattr(value, each)) for each in fields.split()
-        }
-        return f"{name}({', '.join(f'{each}={values[each]!a}' for each in values)})"
-
-    span_fields = (
-        "capture_content max_content_bytes redact providers openinference "
-        "business_key_as_conversation_id drop_attributes"
-    )
+    options, settings = plan.pass_options, plan.settings
+    spans, selection = options.spans, replace(options.selection, since_ns=None, until_ns=None)
+    shown = _old_repr("SpanOptions", spans, _SPAN_OPTIONS)
     hidden = f"{spans.hash_secret!a}, {[each.pattern for each in spans.redact]!a}"
     limits = settings.max_request_bytes, settings.max_value_length, settings.max_json_bytes
-    shape = digest(f"('0.1.0', ({shown('SpanOptions', spans, span_fields)}, {hidden}), {limits}, {shift})")
-    filter_fields = "since_ns until_ns agents runs keys errors_only outcomes sample"
-    filters = shown("Selection", runs, filter_fields, since_ns=None, until_ns=None)
-    inputs = shown("InputOptions", reading, "include encoding max_malformed")
+    shape = digest(f"('0.1.0', ({shown}, {hidden}), {limits}, {plan.time_shift_ns})")
+    filters = _old_repr("Selection", selection, _FILTERS)
+    inputs = _old_repr("InputOptions", options.input, "include encoding max_malformed")
     layouts = [None, *(tuple(fields.split()) for fields in _RECORD_FIELDS)]
     return digest(f"({destination!a}, {shape!a}, {filters}, {inputs}, {layouts})")
+
+
+def _old_repr(name: str, value: object, fields: str) -> str:
+    return f"{name}({', '.join(f'{each}={getattr(value, each)!a}' for each in fields.split())})"
