@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import sys
 import sysconfig
+from typing import Any
 
 import click
 
@@ -41,16 +42,7 @@ _START = (
 )
 @switch("--quiet", "Do not say what is being recorded, nor what was.")
 @click.argument("program", metavar="-- COMMAND|SCRIPT|-m MODULE [ARGS]...", nargs=-1, type=click.UNPROCESSED)
-def command(
-    log: str,
-    name: str | None,
-    split: bool,
-    files: bool,
-    skip: tuple[str, ...],
-    max_content_length: int | None,
-    quiet: bool,
-    program: tuple[str, ...],
-) -> None:
+def command(log: str, files: bool, skip: tuple[str, ...], program: tuple[str, ...], **settings: Any) -> None:
     """Run a Python program, and record its model calls, tools and side effects, in child processes too.
 
     It uses the instrumentations that are installed beside this command, and says which. The exit code,
@@ -72,19 +64,11 @@ def command(
         raise click.BadParameter(str(error), param_hint="--skip") from None
     names, path = instrumentations.installed(without=skipped), os.path.abspath(log_path(log))
     _check_log(path, log, program[0])
-    if not quiet:
+    if not settings["quiet"]:
         first = f"recording {', '.join(names) or 'only the program itself'} to {log}"
         for line in (first, *instrumentations.not_recorded({*names, *skipped})):
             click.echo(printable(f"agenttrace-export: {line}"), err=True)
-    settings = {
-        "log": path,
-        "given_log": log,
-        "name": name,
-        "split": split,
-        "names": names,
-        "quiet": quiet,
-        "max_content_length": max_content_length,
-    }
+    settings |= {"log": path, "given_log": log, "names": names}
     os.environ.pop(PREFIX_VARIABLE, None)  # Under another `run`, this one takes over.
     # A fresh interpreter takes over this process, so nothing stands between the program and its caller.
     python = [sys.executable, *options, "-c", _START, json.dumps(settings), *program]
@@ -117,9 +101,8 @@ def _python_command(words: tuple[str, ...]) -> tuple[tuple[str, ...], tuple[str,
         # pip names the interpreter in the first line, or in the second if its path is long.
         named = re.match(rb"#!(?:/bin/sh\n'''exec' )?[ \"']?(.*python[\d.]*)", script.read(1000))
     if not (named or os.name == "nt"):
-        raise click.UsageError(
-            printable(f"{words[0]} is not a Python program; put `run` inside that command")
-        )
+        problem = f"{words[0]} is not a Python program; put `run` inside that command"
+        raise click.UsageError(printable(problem))
     if named and b"/env " not in named[1]:
         _check_environment(words[0], os.fsdecode(named[1]))
     return options, (found, *words[1:])
@@ -127,9 +110,8 @@ def _python_command(words: tuple[str, ...]) -> tuple[tuple[str, ...], tuple[str,
 
 def _check_environment(command: str, python: str) -> None:
     if os.path.realpath(os.path.dirname(python)) != os.path.realpath(os.path.dirname(sys.executable)):
-        raise click.UsageError(
-            printable(f"{command} belongs to another Python environment; `run` must be installed in that one")
-        )
+        problem = f"{command} belongs to another Python environment; `run` must be installed in that one"
+        raise click.UsageError(printable(problem))
 
 
 def _check_log(path: str, given: str, script: str) -> None:
@@ -143,6 +125,5 @@ def _check_log(path: str, given: str, script: str) -> None:
             raise click.BadParameter("the log is a --state ledger", param_hint="--log")
         os.close(open_log(path))
     except OSError as error:
-        raise click.BadParameter(
-            printable(f"cannot write {given}: {reason(error)}"), param_hint="--log"
-        ) from None
+        problem = f"cannot write {given}: {reason(error)}"
+        raise click.BadParameter(printable(problem), param_hint="--log") from None

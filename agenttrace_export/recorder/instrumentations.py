@@ -1,8 +1,9 @@
 """The names that `auto_instrument` takes, what each stands for, and switching them on."""
 
+import pkgutil
 import sys
 from collections.abc import Collection, Iterable, Iterator
-from importlib import import_module, metadata
+from importlib import metadata
 from importlib.util import find_spec
 from types import ModuleType
 from typing import Any, NamedTuple
@@ -41,63 +42,49 @@ class Instrumentation(NamedTuple):
 
     def instrumentor(self, name: str) -> Any:
         """The class of the published instrumentation. Raises `FatalError` if it is missing or too old."""
-        entries = metadata.entry_points(group="opentelemetry_instrumentor")
+        package, entries = self.package, metadata.entry_points(group="opentelemetry_instrumentor")
         try:
             for entry in entries:
                 if (entry.name, entry.module) == (name, self.module):
                     return entry.load()
         except (ImportError, AttributeError) as error:
-            raise FatalError(
-                f"recording {name} needs {self.package}, which does not load: {error}"
-            ) from error
+            raise FatalError(f"recording {name} needs {package}, which does not load: {error}") from error
         what = "a later release of" if self.is_installed else "the package"
-        raise FatalError(
-            f"recording {name} needs {what} {self.package}: pip install --upgrade {self.package}"
-        )
-
-    def put_in_place(self, name: str) -> None:
-        module, _, function = self.hook.rpartition(".")
-        hook = getattr(import_module(f"agenttrace_export.recorder.{module}"), function)
-        if self.module:
-            hook(name, self.instrumentor(name)())
-        else:
-            hook()
+        raise FatalError(f"recording {name} needs {what} {package}: pip install --upgrade {package}")
 
 
 def _openinference(name: str, library: str | None = None, hook: str = "watch_framework") -> Instrumentation:
-    return Instrumentation(
-        library or name, f"ecosystem.frameworks.{hook}", f"openinference.instrumentation.{name}", True
-    )
+    module = f"openinference.instrumentation.{name}"
+    return Instrumentation(library or name, f"ecosystem.frameworks:{hook}", module, sees_model_calls=True)
 
 
 def _opentelemetry(library: str, package: str | None = None, hook: str = "watch_library") -> Instrumentation:
-    return Instrumentation(
-        library, f"outside.libraries.{hook}", f"opentelemetry.instrumentation.{package or library}"
-    )
+    module = f"opentelemetry.instrumentation.{package or library}"
+    return Instrumentation(library, f"outside.libraries:{hook}", module)
 
 
 INSTRUMENTATIONS = {
     "openai": _openinference("openai", hook="watch_client"),
-    "anthropic": _openinference("anthropic", hook="watch_anthropic"),
-    "langchain": _openinference("langchain", "langchain_core", "watch_langchain"),
-    "openai_agents": _openinference("openai_agents", "agents", "watch_openai_agents"),
-    "pydantic_ai": Instrumentation("pydantic_ai", "ecosystem.frameworks.watch_pydantic_ai", None, True),
+    "anthropic": _openinference("anthropic", hook="watch_client"),
+    "langchain": _openinference("langchain", "langchain_core"),
+    "openai_agents": _openinference("openai_agents", "agents"),
+    "pydantic_ai": Instrumentation("pydantic_ai", "ecosystem.frameworks:watch_pydantic_ai", None, True),
     "bedrock": _openinference("bedrock", "botocore"),
     "google_genai": _openinference("google_genai", "google.genai"),
     "llama_index": _openinference("llama_index", "llama_index.core"),
     **{name: _openinference(name) for name in ("crewai", "dspy", "groq", "litellm", "mistralai")},
     "smolagents": _openinference("smolagents"),
-    "mcp": Instrumentation("mcp", "outside.clients.watch_mcp"),
+    "mcp": Instrumentation("mcp", "outside.clients:watch_mcp"),
     "requests": _opentelemetry("requests"),
     "httpx": _opentelemetry("httpx"),
     "httpx2": _opentelemetry("httpx2", "httpx"),
-    "aiohttp": Instrumentation("aiohttp", "outside.clients.watch_aiohttp"),
-    "urllib": Instrumentation("urllib.request", "outside.clients.watch_urllib"),
+    "aiohttp": Instrumentation("aiohttp", "outside.clients:watch_aiohttp"),
+    "urllib": Instrumentation("urllib.request", "outside.clients:watch_urllib"),
     "sqlalchemy": _opentelemetry("sqlalchemy", hook="watch_sqlalchemy"),
-    "sqlite3": Instrumentation("sqlite3", "outside.sqlite.watch_sqlite"),
+    "sqlite3": Instrumentation("sqlite3", "outside.sqlite:watch_sqlite"),
     "redis": _opentelemetry("redis"),
-    "subprocess": Instrumentation("os", "outside.audit.watch_subprocesses"),
-    "files": Instrumentation("os", "outside.audit.watch_files"),
+    "subprocess": Instrumentation("os", "outside.audit:watch_subprocesses"),
+    "files": Instrumentation("os", "outside.audit:watch_files"),
 }
 _MODEL_CLIENTS = ("openai", "anthropic", "google_genai", "groq", "mistralai")
 """Each sees the calls of one maker's client. The others that see model calls see those of any client."""
@@ -185,12 +172,18 @@ def _record(names: list[str], journal: Journal) -> None:
 
 
 def _put_in_place(name: str) -> None:
-    if name not in _in_place:
-        _in_place.add(name)
-        try:
-            INSTRUMENTATIONS[name].put_in_place(name)
-        except Exception as error:
-            warn(f"{name} is not recorded", error)
+    if name in _in_place:
+        return
+    _in_place.add(name)
+    instrumentation = INSTRUMENTATIONS[name]
+    try:
+        hook = pkgutil.resolve_name(f"agenttrace_export.recorder.{instrumentation.hook}")
+        if instrumentation.module:
+            hook(name, instrumentation.instrumentor(name)())
+        else:
+            hook()
+    except Exception as error:
+        warn(f"{name} is not recorded", error)
 
 
 def _await_import(name: str) -> None:

@@ -1,6 +1,5 @@
 """`ALogger`: one log, and the events that a program writes to it by hand."""
 
-import atexit
 import os
 import time
 from collections.abc import Iterator, Mapping
@@ -8,11 +7,9 @@ from contextlib import contextmanager
 from typing import Any
 
 from agenttrace_export.formats.agenttrace.records import CONTEXTUAL
-from agenttrace_export.model.options import SpanOptions
 from agenttrace_export.recorder.faults import warn
 from agenttrace_export.recorder.journal.endings import error_fields
 from agenttrace_export.recorder.journal.journal import Journal
-from agenttrace_export.recorder.journal.writer import EventWriter
 from agenttrace_export.recorder.log.file import LogFile
 from agenttrace_export.recorder.log.summaries import Redact
 
@@ -51,7 +48,7 @@ class ALogger:
             raise ValueError("redact must be a function from text to text")
         if not (jsonl_path or otel_endpoint):
             raise ValueError("there is nowhere to record: give jsonl_path or otel_endpoint")
-        file = LogFile(log_path(jsonl_path), rotate_bytes, rotate_daily) if jsonl_path else None
+        files = [LogFile(log_path(jsonl_path), rotate_bytes, rotate_daily)] if jsonl_path else []
         self._live = None
         if otel_endpoint:
             from agenttrace_export.delivery.settings import DeliveryOptions
@@ -59,12 +56,10 @@ class ALogger:
 
             delivery: DeliveryOptions = {"endpoint": otel_endpoint, "protocol": otel_protocol}
             delivery |= {"headers": otel_headers, "service_name": service_name}
-            self._live = LiveExport(delivery, SpanOptions(capture_content=capture_content))
-            atexit.register(self._live.finish)
-        writer = EventWriter(file, self._live, service_name)
+            self._live = LiveExport(delivery, capture_content)
         summary = max_summary_length or SUMMARY_LENGTH
         content = max_content_length or max_summary_length or CONTENT_LENGTH
-        self._journal = Journal(writer, service_name, summary, content, redact, join_trace)
+        self._journal = Journal(files, self._live, service_name, summary, content, redact, join_trace)
 
     def log(self, surface: str, body: Mapping[str, Any], *, agent: str | None = None) -> None:
         """Write one event inside the call that is running.
@@ -98,8 +93,6 @@ class ALogger:
 
     def close(self) -> None:
         """Flush, and record nothing more."""
-        if self._live:
-            atexit.unregister(self._live.finish)
         self._journal.close()
 
     def __enter__(self) -> "ALogger":

@@ -38,26 +38,13 @@ def init(
     handed to a thread pool joins its run. A second call closes the first logger and takes its place.
     """
     global _latest
-    wanted = instrumentations.load(
-        [auto_instrument] if isinstance(auto_instrument, str) else auto_instrument or ()
-    )
-    logger = ALogger(
-        jsonl_path,
-        service_name=service_name,
-        otel_endpoint=otel_endpoint,
-        otel_protocol=otel_protocol,
-        otel_headers=otel_headers,
-        capture_content=capture_content,
-        max_summary_length=max_summary_length,
-        max_content_length=max_content_length,
-        redact=redact,
-        rotate_bytes=rotate_bytes,
-        rotate_daily=rotate_daily,
-        join_trace=join_trace,
-    )
+    options = {name: value for name, value in locals().items() if name != "auto_instrument"}
+    names = [auto_instrument] if isinstance(auto_instrument, str) else auto_instrument
+    wanted = instrumentations.load(names or ())
+    logger = ALogger(**options)
     if run_log and not (jsonl_path and os.path.realpath(log_path(jsonl_path)) == os.path.realpath(run_log)):
         # Otherwise a gate on the log of `run` would see none of the program's runs.
-        journal_of(logger).writer.files.append(LogFile(run_log, None, False))
+        journal_of(logger).files.append(LogFile(run_log))
     join_thread_pools()
     previous, _latest = _latest, logger
     set_default(logger)

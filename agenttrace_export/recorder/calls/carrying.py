@@ -3,53 +3,20 @@
 import functools
 import inspect
 import os
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
 from dataclasses import replace
 from types import MethodType
-from typing import Any, NamedTuple, TypeVar, cast
+from typing import Any, TypeVar, cast
 
 from agenttrace_export.recorder.calls.instrument import attach, labels_of
-from agenttrace_export.recorder.calls.wrappers import CallLabel
-from agenttrace_export.recorder.journal.context import (
-    SESSION,
-    AsCurrent,
-    RunInProgress,
-    RunningCall,
-    SessionIds,
-    current_call,
-)
+from agenttrace_export.recorder.calls.wrappers import CallLabel, Function
+from agenttrace_export.recorder.journal import context
+from agenttrace_export.recorder.journal.context import RunInProgress, RunningCall, SessionIds
 from agenttrace_export.recorder.logger import journal_for
 
-Carried = TypeVar("Carried", bound=Callable[..., Any])
+Carried = TypeVar("Carried", bound=Function)
 
 # Every other way of giving work to a `ThreadPool` goes through one of these methods.
 _POOL_METHODS = ("apply_async", "map", "map_async", "starmap", "starmap_async", "imap", "imap_unordered")
-
-
-class CarriedContext(NamedTuple):
-    """Only what is ours is carried. The program's own context variables stay as they would be without us."""
-
-    call: RunningCall | None
-    session: SessionIds | None
-
-    @classmethod
-    def here(cls) -> "CarriedContext":
-        return cls(current_call(), SESSION.get())
-
-    @contextmanager
-    def entered(self) -> Iterator[None]:
-        token = SESSION.set(self.session or SESSION.get())
-        try:
-            with AsCurrent(self.call and self.call.in_this_process()):
-                yield
-        finally:
-            with suppress(ValueError):  # An abandoned coroutine was closed in some other context.
-                SESSION.reset(token)
-
-    def run(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        with self.entered():
-            return function(*args, **kwargs)
 
 
 def carry_context(function: Carried) -> Carried:
@@ -57,42 +24,45 @@ def carry_context(function: Carried) -> Carried:
 
     Use it for work given to a thread, an in-process queue, a forked process or a process pool.
     """
-    context = CarriedContext.here()
+    call, session = context.current_call(), context.SESSION.get()
 
     async def carried_async(*args: Any, **kwargs: Any) -> Any:
-        with context.entered():
+        with context.AsCurrentWithSession(call and call.in_this_process(), session):
             return await function(*args, **kwargs)
 
-    if inspect.iscoroutinefunction(function):
-        return cast(Carried, functools.wraps(function)(carried_async))
-    return cast(Carried, _CarriedFunction(function, context))
+    is_async = inspect.iscoroutinefunction(function)
+    carried = carried_async if is_async else _CarriedFunction(function, call, session)
+    return cast(Carried, functools.update_wrapper(carried, function))
 
 
 class _CarriedFunction:
-    """A class, because a closure cannot be pickled."""
+    """A class, because a closure cannot be pickled. The program's own context variables are not carried."""
 
-    def __init__(self, function: Callable[..., Any], context: CarriedContext) -> None:
-        functools.update_wrapper(self, function)
-        self._function, self._context = function, context
+    # These stay out of `__dict__`, which `functools.wraps` copies from one wrapper to the next.
+    __slots__ = ("__dict__", "__weakref__", "_call", "_function", "_session")
+
+    def __init__(self, function: Function, call: RunningCall | None, session: SessionIds | None) -> None:
+        self._function, self._call, self._session = function, call, session
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        return self._context.run(self._function, *args, **kwargs)
+        with context.AsCurrentWithSession(self._call and self._call.in_this_process(), self._session):
+            return self._function(*args, **kwargs)
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else MethodType(self, instance)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Only ids travel. The object of a method arrives as a copy, and is instrumented alike."""
-        call, session = self._context
+        call = self._call
         ids = call and (call.run.run_id, call.run.joined, call.span_id, call.agent, call.session)
         owner = getattr(self._function, "__self__", None)
         labels = [replace(label, logger=None) for label in labels_of(owner)]
-        return _arrive, (self._function, labels, ids, session)
+        return _arrive, (self._function, labels, ids, self._session)
 
 
 def _arrive(
     function: Any, labels: list[CallLabel], ids: tuple[Any, ...] | None, session: SessionIds | None
-) -> _CarriedFunction:
+) -> Function:
     if labels:
         attach(function.__self__, labels)
         function = getattr(function.__self__, function.__name__)
@@ -102,7 +72,7 @@ def _arrive(
         # The process that began the run is the one to say when it is over.
         run = RunInProgress(run_id, joined, over=True)
         call = RunningCall(journal, run, span_id, (), agent, os.getpid(), its_session)
-    return _CarriedFunction(function, CarriedContext(call, session))
+    return functools.update_wrapper(_CarriedFunction(function, call, session), function)
 
 
 @functools.cache
@@ -117,14 +87,15 @@ def join_thread_pools() -> None:
             setattr(pool, name, _carrying(getattr(pool, name)))
 
 
-def _carrying(hand_over: Callable[..., Any]) -> Callable[..., Any]:
+def _carrying(hand_over: Function) -> Function:
     @functools.wraps(hand_over)
     def carrying(pool: Any, /, *args: Any, **kwargs: Any) -> Any:
-        if any(context := CarriedContext.here()) and not _is_interpreter_pool(pool):
+        call, session = context.current_call(), context.SESSION.get()
+        if (call or session) and not _is_interpreter_pool(pool):
             if args:
-                args = (functools.partial(context.run, args[0]), *args[1:])
+                args = (_CarriedFunction(args[0], call, session), *args[1:])
             elif "func" in kwargs:
-                kwargs["func"] = functools.partial(context.run, kwargs["func"])
+                kwargs["func"] = _CarriedFunction(kwargs["func"], call, session)
         return hand_over(pool, *args, **kwargs)
 
     return carrying

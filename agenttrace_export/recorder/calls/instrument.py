@@ -8,7 +8,6 @@ by identity and gives all others the original.
 import inspect
 import weakref
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
 from operator import itemgetter
 from types import FunctionType, MethodType
 from typing import Any, TypeVar
@@ -23,15 +22,10 @@ _INHERITED = object()
 # What every model or container has from its base class is not the agent's behaviour.
 _PLUMBING = ("builtins", "collections", "pydantic")
 
-
-@dataclass
-class _Instrumented:
-    keeper: object
-    """A weak reference that forgets the object at its death, or else the object, to keep its id unique."""
-    undo: dict[CallLabel, Callable[[], object]] = field(default_factory=dict)
-
-
-_instrumented: dict[int, _Instrumented] = {}
+_undo: dict[int, dict[CallLabel, Callable[[], object]]] = {}
+"""By the id of each instrumented object: how to take the wrapper off each of its methods."""
+_keepers: dict[int, object] = {}
+"""For each id, a weak reference that forgets it at the object's death, or else the object, to reserve it."""
 
 
 class _Switch:
@@ -122,16 +116,21 @@ def instrument_agent(
 
 
 def attach(agent: object, labels: list[CallLabel]) -> None:
-    record = _instrumented.setdefault(id(agent), _Instrumented(_keeper(agent)))
+    identity = id(agent)
+    try:
+        _keepers[identity] = weakref.ref(agent, lambda _: _forget(identity))
+    except TypeError:
+        _keepers[identity] = agent
+    undo = _undo.setdefault(identity, {})
     for label in labels:
         decorated = getattr(getattr(agent, label.method), MARK, None) is True
-        if not decorated and all(label.method != done.method for done in record.undo):
-            record.undo[label] = _attach(agent, label)
+        if not decorated and all(label.method != done.method for done in undo):
+            undo[label] = _wrap_method(agent, label)
 
 
 def labels_of(agent: object) -> list[CallLabel]:
     """One for each method of the object that is instrumented."""
-    return list(record.undo) if (record := _instrumented.get(id(agent))) else []
+    return list(_undo.get(id(agent), ()))
 
 
 def uninstrument_agent(agent: object) -> None:
@@ -140,17 +139,9 @@ def uninstrument_agent(agent: object) -> None:
 
 
 def _forget(identity: int) -> None:
-    if record := _instrumented.pop(identity, None):
-        for undo in record.undo.values():
-            undo()
-
-
-def _keeper(agent: object) -> object:
-    identity = id(agent)
-    try:
-        return weakref.ref(agent, lambda _: _forget(identity))
-    except TypeError:
-        return agent
+    for undo in _undo.pop(identity, {}).values():
+        undo()
+    _keepers.pop(identity, None)
 
 
 def _names(names: Iterable[str]) -> list[str]:
@@ -172,7 +163,7 @@ def _public_methods(agent: object) -> list[str]:
     return [name for name in public if _is_method(inspect.getattr_static(agent, name))]
 
 
-def _attach(agent: object, label: CallLabel) -> Callable[[], object]:
+def _wrap_method(agent: object, label: CallLabel) -> Callable[[], object]:
     """Returns how to undo it."""
     name, owner, method = label.method, type(agent), getattr(agent, label.method)
     bound = isinstance(method, MethodType)

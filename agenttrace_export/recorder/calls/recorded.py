@@ -96,7 +96,6 @@ def recorded(
     and may set `call.result`. Events go to `logger`, or else to the one from `init`.
     """
     if name_or_function is None or isinstance(name_or_function, str):
-        return RecordedBlock(
-            CallLabel(agent, name_or_function or "", None, logger), tool, dict(arguments or {})
-        )
+        label = CallLabel(agent, name_or_function or "", None, logger)
+        return RecordedBlock(label, tool, dict(arguments or {}))
     return recorded(agent=agent, tool=tool, logger=logger)(name_or_function)

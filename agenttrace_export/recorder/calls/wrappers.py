@@ -13,7 +13,7 @@ from types import coroutine as awaitable
 from typing import Any
 
 from agenttrace_export.recorder import internals
-from agenttrace_export.recorder.journal.context import AsCurrent, AsCurrentInGenerator, RunningCall
+from agenttrace_export.recorder.journal.context import AsCurrent, AsCurrentWithSession, RunningCall
 from agenttrace_export.recorder.logger import ALogger, journal_for
 from agenttrace_export.recorder.replies.responses import PLAIN_TYPES
 
@@ -202,7 +202,7 @@ def _async_generator(function: Function, begin: Begin) -> Function:
 
 def _between_items(call: RunningCall | None, wrapper: FrameType | None) -> AsCurrent:
     """A generator keeps its session to itself, unless it is a context manager, which opens it for a block."""
-    return AsCurrent(call) if internals.is_driven_by_contextlib(wrapper) else AsCurrentInGenerator(call)
+    return AsCurrent(call) if internals.is_driven_by_contextlib(wrapper) else AsCurrentWithSession(call)
 
 
 def _first_step(inner: AsyncGenerator[Any, Any]) -> Awaitable[Any]:

@@ -31,26 +31,18 @@ def watch_client(name: str, instrumentor: Any) -> None:
     providers.pass_on_log(instrumentor, instrumentor.is_instrumented_by_opentelemetry)
     own = internals.second_instrumentor(instrumentor) or instrumentor
     own.instrument(tracer_provider=private_provider(_FrameworkListener(name, type(own).__module__)))
+    if name == "anthropic":
+        internals.let_anthropic_streams_take_next()
 
 
-def watch_anthropic(name: str, instrumentor: Any) -> None:
-    watch_client(name, instrumentor)
-    internals.let_anthropic_streams_take_next()
-
-
-def watch_framework(name: str, instrumentor: Any, **options: Any) -> None:
+def watch_framework(name: str, instrumentor: Any) -> None:
+    # By default the instrumentation of the Agents SDK would push out its other trace processors.
+    options = {"exclusive_processor": False} if name == "openai_agents" else {}
     switch_on(name, instrumentor, _FrameworkListener(name, type(instrumentor).__module__), **options)
-
-
-def watch_langchain(name: str, instrumentor: Any) -> None:
-    watch_framework(name, instrumentor)
-    internals.run_langchain_callbacks_inline()
-
-
-def watch_openai_agents(name: str, instrumentor: Any) -> None:
-    """By default the instrumentation would push out the SDK's other trace processors."""
-    watch_framework(name, instrumentor, exclusive_processor=False)
-    internals.keep_agents_sdk_processor(instrumentor)
+    if name == "openai_agents":
+        internals.keep_agents_sdk_processor(instrumentor)
+    elif name == "langchain":
+        internals.run_langchain_callbacks_inline()
 
 
 def watch_pydantic_ai() -> None:
@@ -64,9 +56,8 @@ def watch_pydantic_ai() -> None:
     agent = import_module(name).Agent
     settings = import_module(f"{name}.models.instrumented").InstrumentationSettings
     instrument_all = agent.instrument_all
-    instrument_all(
-        settings(tracer_provider=private_provider(listener), meter_provider=metrics.NoOpMeterProvider())
-    )
+    ours = settings(tracer_provider=private_provider(listener), meter_provider=metrics.NoOpMeterProvider())
+    instrument_all(ours)
 
     def hand_over(instrument: Any = True) -> None:
         """The application's own call takes the place of ours, so we listen where it sends the spans."""

@@ -162,7 +162,7 @@ class TrackedSpan:
                 measured.end_ns, measured.error_type = time.time_ns(), GeneratorExit.__name__
             elif _is_being_cut_off() and not (self._was_cut_off or measured.error):
                 measured.error_type = "CancelledError"
-            self.call.journal.close_span(self.call, measured)
+            self._journal.close_span(self.call, measured)
             if self._conversation:
                 self._conversation.answered(span, measured)
 

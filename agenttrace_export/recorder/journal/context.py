@@ -14,7 +14,6 @@ from typing import Any, NamedTuple, Protocol
 
 from msgspec import Struct, field, structs
 
-from agenttrace_export.recorder.journal.endings import FinishedSpan
 from agenttrace_export.recorder.replies.chunks import ReplyStream
 from agenttrace_export.recorder.replies.reply import ModelReply
 
@@ -82,7 +81,6 @@ class CallJournal(Protocol):
 
     def yielded(self, call: RunningCall, item: Any) -> None: ...
     def end(self, call: RunningCall, result: Any, error: BaseException | None = None) -> None: ...
-    def close_span(self, call: RunningCall, span: FinishedSpan) -> None: ...
     def event(self, surface: str, fields: Mapping[str, Any], agent: str | None = None) -> None: ...
 
 
@@ -195,10 +193,12 @@ class AsCurrent:
             pass  # The garbage collector closed an abandoned coroutine, in some other context.
 
 
-class AsCurrentInGenerator(AsCurrent):
-    """It also keeps a session that the generator opens from its consumer, and for its own next step."""
+class AsCurrentWithSession(AsCurrent):
+    """The block also has a session to itself: the one given, or the one that it opened when last entered."""
 
-    _own: SessionIds | None = None
+    def __init__(self, call: Scope | None, session: SessionIds | None = None) -> None:
+        self._call, self._own = call, session
+        self._around: SessionIds | None = None
 
     def __enter__(self) -> None:
         super().__enter__()

@@ -8,52 +8,54 @@ import os
 import sys
 import time
 from collections.abc import Callable, Mapping
-from typing import Any
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
 
-from msgspec import structs
+from msgspec import json, structs
 
+from agenttrace_export.formats.agenttrace import records
 from agenttrace_export.formats.agenttrace.records import COGNITIVE, COMPLETE, ERROR, OPERATIONAL, START
 from agenttrace_export.model import attributes as attr
+from agenttrace_export.model.times import format_timestamp
 from agenttrace_export.recorder.faults import QUIET, Shield, warn
 from agenttrace_export.recorder.journal import context, endings, tools
 from agenttrace_export.recorder.journal.context import CURRENT, RunningCall, SessionIds, current_call
 from agenttrace_export.recorder.journal.counting import ReplyCounter
 from agenttrace_export.recorder.journal.endings import FinishedSpan
 from agenttrace_export.recorder.journal.repeats import Repeats
-from agenttrace_export.recorder.journal.writer import EventWriter
+from agenttrace_export.recorder.log.file import LogFile
 from agenttrace_export.recorder.log.schema import Body, validate
 from agenttrace_export.recorder.log.summaries import Redact, Summariser, safely
 from agenttrace_export.recorder.replies.chunks import FoundReplies, ReplyStream, replies_in
 from agenttrace_export.recorder.replies.reply import ModelReply
 from agenttrace_export.recorder.replies.responses import reply_in, text_in
 
+if TYPE_CHECKING:
+    from agenttrace_export.recorder.log.live import LiveExport
+
 _OUTSIDE = "this event happened outside any recorded call, so it belongs to no run"
+_encode = json.Encoder().encode
 
 
+@dataclass(eq=False)
 class Journal:
-    def __init__(
-        self,
-        writer: EventWriter,
-        agent: str | None,
-        summary_length: int,
-        content_length: int,
-        redact: Redact | None,
-        join_trace: bool,
-    ) -> None:
-        self.writer = writer
-        self._limit, self._content_limit = summary_length, content_length
-        self._redact = redact
-        self._join_trace = join_trace
-        self._counter = ReplyCounter()
-        self._repeats = Repeats()
-        self.agent = agent
-        """The name of an agent that has none of its own."""
-        self.sees_model_calls = False
-        """Whether an instrumentation of some model's client or framework is switched on."""
-        self.unwatched_clients: list[str] = []
-        """The modules of other clients. If the program has imported one, calls may have gone unseen."""
-        self.before_close: list[Callable[[], None]] = []
-        """Run when it closes, the last first, to end the calls that others hold open."""
+    files: list[LogFile]
+    live: "LiveExport | None"
+    service_name: str | None
+    summary_length: int
+    content_length: int
+    redact: Redact | None
+    join_trace: bool
+    program_name: str | None = None
+    """Under `run`, the name of an agent that has none of its own. Otherwise that is `service_name`."""
+    sees_model_calls: bool = False
+    """Whether an instrumentation of some model's client or framework is switched on."""
+    unwatched_clients: list[str] = field(default_factory=list)
+    """The modules of other clients. If the program has imported one, calls may have gone unseen."""
+    before_close: list[Callable[[], None]] = field(default_factory=list)
+    """Run when it closes, the last first, to end the calls that others hold open."""
+    _counter: ReplyCounter = field(default_factory=ReplyCounter)
+    _repeats: Repeats = field(default_factory=Repeats)
 
     def begin(
         self, agent: str | None, method: str, tool_name: str | None, arguments: dict[str, Any]
@@ -62,7 +64,7 @@ class Journal:
         if QUIET.get():
             return None
         with Shield():
-            summariser = Summariser(self._limit, self._redact)
+            summariser = Summariser(self.summary_length, self.redact)
             body = {"method": self._name(method), "status": START}
             body["args_summary"] = summariser.summary(arguments)
             call = self._new_call(current_call(tool_name), agent, method)
@@ -87,7 +89,7 @@ class Journal:
             end_ns, elapsed_ns = time.time_ns(), time.perf_counter_ns() - call.clock_ns
             if call.ended or call.process != os.getpid():
                 return  # If the process forked inside this call, the parent ends it.
-            summariser = Summariser(self._limit, self._redact)
+            summariser = Summariser(self.summary_length, self.redact)
             body = {"method": call.method, "status": COMPLETE, "duration_ms": elapsed_ns / 1e6}
             said = self._log_returned_replies(call, result, end_ns)
             if error is None:
@@ -147,7 +149,7 @@ class Journal:
                 call.session = SessionIds(*(one or other for one, other in zip(ours, theirs, strict=True)))
             self._add_span_error(call, span, body)
             timed = {"method": call.method, **body, "duration_ms": max(span.end_ns - call.start_ns, 0) / 1e6}
-            self._end(call, surface, timed, span.end_ns, summariser.warnings(), envelope)
+            self._end(call, surface, timed, span.end_ns, summariser.warnings(), **envelope)
             self._repeats.remember(memory, keys, call.span_id, span.end_ns)
 
     def event(self, surface: str, fields: Mapping[str, Any], agent: str | None = None) -> None:
@@ -170,7 +172,12 @@ class Journal:
                 outer.posts = (*outer.posts[-1:], str(body.get("target")))
             agent, warnings = agent and summariser.name(agent), summariser.warnings()
             if surface != OPERATIONAL or body["status"] == "warning":
-                self._write_point(outer, surface, body, now_ns, agent, warnings)
+                own, late = self._new_call(outer, agent), {"late": True} if outer and outer.ended else {}
+                self._write(own, surface, body, now_ns, late)
+                for warning in warnings if outer else [*warnings, _OUTSIDE]:
+                    own.span_id = os.urandom(8).hex()
+                    envelope = {"ends_run": True} if warning is _OUTSIDE else late
+                    self._write(own, OPERATIONAL, _warning(warning), now_ns, envelope)
             elif body["status"] == START:
                 begun = self._new_call(outer, agent)
                 begun.by_hand, begun.outer = True, CURRENT.get()
@@ -189,17 +196,19 @@ class Journal:
             with Shield():
                 self.before_close.pop()()
         with Shield():
-            self.writer.close()
+            live, self.files, self.live = self.live, [], None
+            if live:
+                live.close()
 
     def _misses_model_calls(self) -> bool:
         return any(map(sys.modules.__contains__, self.unwatched_clients))
 
     def _summariser(self, *, whole: bool = False) -> Summariser:
-        return Summariser(self._content_limit if whole else self._limit, self._redact)
+        return Summariser(self.content_length if whole else self.summary_length, self.redact)
 
     def _name(self, name: str) -> str:
         """A name from the program's source holds no secret, but the user's hook sees every text."""
-        return self._summariser().name(name) if self._redact else name
+        return self._summariser().name(name) if self.redact else name
 
     def _masked(self, ids: SessionIds) -> SessionIds:
         return SessionIds(*(each and self._summariser().name(each) for each in ids))
@@ -211,30 +220,24 @@ class Journal:
             session = session or outer.session
             name = self._name(agent) if agent else outer.agent
             return RunningCall(self, outer.run, digits[:16], outer.path, name, outer.process, session)
-        run = context.RunInProgress(digits[16:], _application_span() if self._join_trace else None)
-        name = self._name(agent or self.agent or unnamed)
+        run = context.RunInProgress(digits[16:], _application_span() if self.join_trace else None)
+        name = self._name(agent or self.program_name or self.service_name or unnamed)
         return RunningCall(self, run, digits[:16], (), name, os.getpid(), session)
 
     def _begin(self, call: RunningCall, body: Body, start_ns: int, warnings: list[str]) -> None:
         call.method, call.start_ns, call.clock_ns = body["method"], start_ns, time.perf_counter_ns()
         call.run.open.add(call.span_id)
         watched = self.sees_model_calls and not call.ancestors
-        self.writer.write(call, OPERATIONAL, body, start_ns, {"sees_model_calls": True} if watched else None)
+        self._write(call, OPERATIONAL, body, start_ns, {"sees_model_calls": True} if watched else {})
         for warning in warnings:
             self._write_point(call, OPERATIONAL, _warning(warning), start_ns)
 
     def _end(
-        self,
-        call: RunningCall,
-        surface: str,
-        body: Body,
-        end_ns: int,
-        warnings: list[str],
-        envelope: Body | None = None,
+        self, call: RunningCall, surface: str, body: Body, end_ns: int, warnings: list[str], **envelope: Any
     ) -> None:
         for warning in warnings:
             self._write_point(call, OPERATIONAL, _warning(warning), end_ns)
-        call.ended, call.arguments, call.stream, run, envelope = True, None, None, call.run, envelope or {}
+        call.ended, call.arguments, call.stream, run = True, None, None, call.run
         if surface != OPERATIONAL:
             envelope["ends_call"] = True
         run.open.discard(call.span_id)
@@ -242,27 +245,40 @@ class Journal:
             run.over, run.memory, envelope["ends_run"] = True, None, True
             if self.unwatched_clients and self._misses_model_calls():
                 envelope["misses_model_calls"] = True
-        self.writer.write(call, surface, body, end_ns, envelope)
+        self._write(call, surface, body, end_ns, envelope)
 
-    def _write_point(
-        self,
-        outer: RunningCall | None,
-        surface: str,
-        body: Body,
-        time_ns: int,
-        agent: str | None = None,
-        warnings: list[str] | None = None,
-        attributes: Body | None = None,
-    ) -> None:
-        """Write an event that neither starts nor ends a call."""
-        own = self._new_call(outer, agent)
-        late: Body = {"late": True} if outer and outer.ended else {}
-        envelope = late | {"attributes": attributes} if attributes else late
-        self.writer.write(own, surface, body, time_ns, envelope)
-        for warning in (warnings or []) + ([] if outer else [_OUTSIDE]):
-            own.span_id = os.urandom(8).hex()
-            envelope = {"ends_run": True} if warning is _OUTSIDE else late
-            self.writer.write(own, OPERATIONAL, _warning(warning), time_ns, envelope)
+    def _write_point(self, call: RunningCall, surface: str, body: Body, now_ns: int, **envelope: Any) -> None:
+        """Write an event inside `call` that neither starts nor ends one."""
+        late = {"late": True} if call.ended else {}
+        self._write(self._new_call(call, None), surface, body, now_ns, late | envelope)
+
+    def _write(self, call: RunningCall, surface: str, body: Body, time_ns: int, envelope: Body) -> None:
+        """`envelope` holds the optional fields that docs/reference/recorder.md describes."""
+        run = call.run
+        event = {
+            "id": f"{call.span_id}-{body['status'] if surface == OPERATIONAL else surface}",
+            "timestamp": format_timestamp(time_ns),
+            "surface": surface,
+            "agent": call.agent,
+            "trace_id": run.run_id,
+            "span_id": call.span_id,
+            "parent_span_id": call.ancestors[-1] if call.ancestors else None,
+            "body": body,
+            "recorder": records.RECORDER_NAME,
+            "schema_version": records.SCHEMA_VERSION,
+            **envelope,
+        }
+        if self.service_name:
+            event["service_name"] = self.service_name
+        if call.session:
+            event |= call.session._asdict()
+        if run.joined:
+            event |= {"trace_id": run.joined[0], "run_id": run.run_id, "run_parent_span_id": run.joined[1]}
+        line = _encode(event) + b"\n"
+        for file in self.files:
+            file.append(line)
+        if live := self.live:
+            live.take(line)
 
     def _error(self, error_type: str | None, message: str | None) -> Body:
         """An error's message is exported without `--capture-content`, so it is cut like a summary."""
@@ -319,7 +335,7 @@ class Journal:
         fields["duration_ms"] = (end_ns - asked.asked_ns) / 1e6
         if ancestors:
             body = self._summariser(whole=True).body(fields) | ending
-            self.writer.write(own, OPERATIONAL, body, end_ns, {"attributes": {attr.AT_INFERRED: True}})
+            self._write(own, OPERATIONAL, body, end_ns, {"attributes": {attr.AT_INFERRED: True}})
 
     def _log_returned_replies(self, call: RunningCall, result: Any, end_ns: int) -> str | None:
         """Returns the text of the result, if that is a reply."""
@@ -345,7 +361,8 @@ class Journal:
                 body = self._summariser(whole=reply.from_a_model).body(reply.body())
                 if reply.from_a_model:
                     body["duration_ms"] = max(now_ns - (call.replied_ns or call.start_ns), 0) / 1e6
-                self._write_point(call, COGNITIVE, body, now_ns, attributes=reply.attributes)
+                envelope = {"attributes": reply.attributes} if reply.attributes else {}
+                self._write_point(call, COGNITIVE, body, now_ns, **envelope)
         if found:
             call.replied_ns = now_ns
 

@@ -59,7 +59,7 @@ class _Handle:
 
 
 class LogFile:
-    def __init__(self, path: str, rotate_bytes: int | None, rotate_daily: bool) -> None:
+    def __init__(self, path: str, rotate_bytes: int | None = None, rotate_daily: bool = False) -> None:
         self._path = os.path.abspath(path)
         self._rotate_bytes = rotate_bytes
         self._rotate_daily = rotate_daily
@@ -104,11 +104,9 @@ class LogFile:
         return handle
 
     def _is_due(self, status: os.stat_result, adding: int) -> bool:
-        if self._rotate_bytes and status.st_size + adding > self._rotate_bytes:
-            return status.st_size > 0
-        if self._rotate_daily and status.st_mtime // _DAY_SECONDS < time.time() // _DAY_SECONDS:
-            return status.st_size > 0
-        return False
+        is_full = self._rotate_bytes and status.st_size + adding > self._rotate_bytes
+        is_old = self._rotate_daily and status.st_mtime // _DAY_SECONDS < time.time() // _DAY_SECONDS
+        return status.st_size > 0 and (is_full or is_old)
 
     def _rotate(self, status: os.stat_result) -> bool:
         """Give the file a name such as agent.jsonl.2026-01-31.1, unless another writer is doing so."""

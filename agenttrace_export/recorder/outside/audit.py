@@ -23,26 +23,23 @@ _NOT_THE_AGENT = (
 )
 # Python starts programs such as `uname` to learn about the machine.
 _LOOKING_AROUND = ("platform.", "ctypes.util.", "uuid.")
+_WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT
 _NO_DESCRIPTOR = (-1, None)
 
 
 def watch_files() -> None:
-    removals = dict.fromkeys(("os.remove", "os.rmdir"), _removed)
-    _watch("files", {"open": _opened, "os.rename": _renamed, "shutil.rmtree": _tree_removed, **removals})
+    _watch("files", {"open", "os.remove", "os.rmdir", "os.rename", "shutil.rmtree"}, _file_use)
 
 
 def watch_subprocesses() -> None:
-    _watch(
-        "subprocess",
-        {"subprocess.Popen": _started, "os.exec": _executed, "os.posix_spawn": _spawned, "os.system": _shell},
-    )
+    _watch("subprocess", {"subprocess.Popen", "os.exec", "os.posix_spawn", "os.system"}, _process_start)
 
 
-def _watch(name: str, readers: dict[str, Callable[..., Body | None]]) -> None:
+def _watch(name: str, events: set[str], describe: Callable[..., Body | None]) -> None:
     def hook(event: str, arguments: tuple[Any, ...]) -> None:
-        if event in readers and is_on(name):
+        if event in events and is_on(name):
             try:
-                if (body := readers[event](*arguments)) and not is_converting():
+                if (body := describe(event, *arguments)) and not is_converting():
                     report(name, body)
             except Exception as error:
                 warn(f"an event of {name} could not be recorded", error)
@@ -56,52 +53,33 @@ def _path(path: Any, directory: int | None = None) -> str:
     return os.path.abspath(name) if directory in _NO_DESCRIPTOR else name
 
 
-def _file_event(verb: str, target: str, **more: str) -> Body | None:
-    if caller().startswith(_NOT_THE_AGENT):
-        return None
-    return {"operation": "filesystem", "verb": verb, "target": target, **more}
-
-
-def _opened(path: Any, mode: object, flags: int) -> Body | None:
+def _file_use(event: str, path: Any, *more: Any) -> Body | None:
     if isinstance(path, int):
         return None
-    target = _path(path)
-    if flags & (os.O_WRONLY | os.O_RDWR | os.O_CREAT):
-        return _file_event("write", target)
-    return None if target.startswith(_INSTALLED) else _file_event("read", target)
-
-
-def _removed(path: Any, directory: int) -> Body | None:
-    return _file_event("remove", _path(path, directory))
-
-
-def _tree_removed(path: Any, directory: int | None = None) -> Body:
-    return {"operation": "filesystem", "verb": "remove", "target": _path(path, directory)}
-
-
-def _renamed(old: Any, new: Any, old_directory: int, new_directory: int) -> Body | None:
-    return _file_event("rename", _path(old, old_directory), destination=_path(new, new_directory))
-
-
-def _started(program: Any, arguments: Any, *rest: object) -> Body | None:
-    """Windows gives the command line as one text, and may give no program apart from it."""
-    if caller("subprocess").startswith(_LOOKING_AROUND):
+    if event == "open":
+        _, flags = more
+        use = {"verb": "write" if flags & _WRITING else "read", "target": _path(path)}
+    elif event == "os.rename":
+        new, directory, new_directory = more
+        use = {"verb": "rename", "target": _path(path, directory), "destination": _path(new, new_directory)}
+    else:
+        use = {"verb": "remove", "target": _path(path, *more)}
+    reads_a_package = use["verb"] == "read" and use["target"].startswith(_INSTALLED)
+    if reads_a_package or (event != "shutil.rmtree" and caller().startswith(_NOT_THE_AGENT)):
         return None
+    return {"operation": "filesystem", **use}
+
+
+def _process_start(event: str, program: Any, arguments: Any = None, *more: object) -> Body | None:
+    if event == "os.system":
+        program, arguments = "cmd.exe" if os.name == "nt" else "/bin/sh", program
+    # `os.execvp` tries each directory of the path in turn, and `subprocess` has had an event of its own.
+    is_a_try = event == "os.exec" and caller() == "os._execvpe" and not os.path.exists(program)
+    is_reported = event == "os.posix_spawn" and caller().startswith("subprocess.")
+    if is_a_try or is_reported or caller("subprocess").startswith(_LOOKING_AROUND):
+        return None
+    # Windows gives the command line as one text, and may give no program apart from it.
     is_list = isinstance(arguments, list | tuple)
     line = shlex.join(map(os.fsdecode, arguments)) if is_list else os.fsdecode(arguments)
     target = os.fsdecode(program) if program else None
     return {"operation": "process", "verb": "run", "target": target, "query_summary": line}
-
-
-def _executed(program: Any, arguments: Any, environment: object) -> Body | None:
-    """`os.execvp` tries each directory of the path in turn."""
-    is_a_try = caller() == "os._execvpe" and not os.path.exists(program)
-    return None if is_a_try else _started(program, arguments)
-
-
-def _spawned(program: Any, arguments: Any, environment: object) -> Body | None:
-    return None if caller().startswith("subprocess.") else _started(program, arguments)
-
-
-def _shell(line: Any) -> Body | None:
-    return _started("cmd.exe" if os.name == "nt" else "/bin/sh", line)

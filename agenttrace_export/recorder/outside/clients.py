@@ -22,7 +22,7 @@ def watch_urllib() -> None:
     do_open = AbstractHTTPHandler.do_open
 
     @functools.wraps(do_open)
-    def recorded(self: AbstractHTTPHandler, http_class: Any, req: Request, **options: Any) -> Any:
+    def recorded_open(self: AbstractHTTPHandler, http_class: Any, req: Request, **options: Any) -> Any:
         if not is_on("urllib"):
             return do_open(self, http_class, req, **options)
         with TimedUse("urllib", _request(req.get_method(), req.full_url)) as body:
@@ -30,7 +30,7 @@ def watch_urllib() -> None:
             body["status_code"] = response.status
         return response
 
-    AbstractHTTPHandler.do_open = recorded  # type: ignore[method-assign]
+    AbstractHTTPHandler.do_open = recorded_open  # type: ignore[method-assign]
 
 
 def watch_aiohttp() -> None:
@@ -56,10 +56,10 @@ def watch_aiohttp() -> None:
     make_session = aiohttp.ClientSession.__init__
 
     @functools.wraps(make_session)
-    def recorded(self: object, *args: Any, trace_configs: Any = None, **options: Any) -> None:
+    def recorded_init(self: object, *args: Any, trace_configs: Any = None, **options: Any) -> None:
         make_session(self, *args, trace_configs=[*(trace_configs or ()), ours], **options)
 
-    aiohttp.ClientSession.__init__ = recorded
+    aiohttp.ClientSession.__init__ = recorded_init
 
 
 def _request(verb: str, url: str) -> Body:

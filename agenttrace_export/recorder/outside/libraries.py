@@ -19,9 +19,8 @@ _HTTPX = ("httpx", "httpx2")
 
 
 def watch_library(name: str, instrumentor: Any) -> None:
-    switch_on(
-        name, instrumentor, _listener(type(instrumentor).__module__, _HTTPX if name in _HTTPX else (name,))
-    )
+    names = _HTTPX if name in _HTTPX else (name,)
+    switch_on(name, instrumentor, _listener(type(instrumentor).__module__, names))
 
 
 def watch_sqlalchemy(name: str, instrumentor: Any) -> None:

@@ -105,11 +105,9 @@ def failure_of(span: ReadableSpan) -> tuple[str | None, str | None, str | None]:
     if span.status.is_ok:
         return None, None, None
     raised = next((each.attributes for each in reversed(span.events) if each.name == "exception"), None) or {}
-    message = raised.get(attr.EXCEPTION_MESSAGE) or span.status.description or "failed"
-    error_type, traceback = (
-        str(raised.get(name) or "") for name in (attr.EXCEPTION_TYPE, attr.EXCEPTION_STACKTRACE)
-    )
-    return error_type or None, str(message), traceback or None
+    texts = {name: str(value) for name, value in raised.items() if value}
+    message = texts.get(attr.EXCEPTION_MESSAGE) or span.status.description or "failed"
+    return texts.get(attr.EXCEPTION_TYPE), message, texts.get(attr.EXCEPTION_STACKTRACE)
 
 
 class _BorrowedIds(IdGenerator):
@@ -129,9 +127,8 @@ class GlobalProvider(trace.TracerProvider):
         self._private = private_provider(listener)
 
     def get_tracer(self, *args: Any, **kwargs: Any) -> trace.Tracer:
-        private, theirs = (
-            each.get_tracer(*args, **kwargs) for each in (self._private, trace.get_tracer_provider())
-        )
+        private = self._private.get_tracer(*args, **kwargs)
+        theirs = trace.get_tracer_provider().get_tracer(*args, **kwargs)
         return _ChosenTracer(lambda: theirs if self._is_set() else private)
 
     def _is_set(self) -> bool:

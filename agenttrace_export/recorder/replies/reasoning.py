@@ -27,7 +27,7 @@ _SECTION_START = re.compile(
 )
 
 
-def reasoning_in_text(text: str) -> dict[str, str]:
+def reasoning_in_text(text: str) -> dict[str, Any]:
     """Only the fields that were found."""
     text = text[:_SEARCHED_CHARACTERS]
     lowered = text.lower()
@@ -39,7 +39,7 @@ def reasoning_in_text(text: str) -> dict[str, str]:
     return _gather([*_TAGGED.findall(text), *_json_fields(untagged), *_sections(untagged)])
 
 
-def reasoning_in_fields(fields: Mapping[Any, Any]) -> dict[str, str]:
+def reasoning_in_fields(fields: Mapping[Any, Any]) -> dict[str, Any]:
     return _gather([(name, fields[name]) for name in FIELDS if name in fields])
 
 
@@ -58,7 +58,7 @@ def _sections(text: str) -> Iterator[tuple[str, str]]:
         yield start[1] or start[2] or "", text[start.end() : following.start() if following else None]
 
 
-def _gather(found: list[tuple[str, Any]]) -> dict[str, str]:
+def _gather(found: list[tuple[str, Any]]) -> dict[str, Any]:
     parts: dict[str, list[str]] = {}
     for name, value in found:
         # A plan is often a list of steps.

@@ -1,12 +1,10 @@
 """Recognising a model's reply in a value, by its shape and without importing its library."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from typing import Any
 
-import msgspec
-
 from agenttrace_export.model import attributes as attr
+from agenttrace_export.model.content import from_json_or_as_is
 from agenttrace_export.model.usage import whole_number
 from agenttrace_export.otlp.usage import usage_facts
 from agenttrace_export.recorder.replies.reasoning import FIELDS, reasoning_in_fields, reasoning_in_text
@@ -38,7 +36,7 @@ def reply_in(value: Any) -> ModelReply | None:
         return None
     if isinstance(value, str):
         found = reasoning_in_text(value)
-        return _reasoning(value, found) if found else None
+        return ModelReply(text=value, **found) if found else None
     fields = fields_of(value)
     if _TELLING_FIELDS.isdisjoint(fields if len(fields) < _MOST_FIELDS else ()):
         return None
@@ -46,7 +44,7 @@ def reply_in(value: Any) -> ModelReply | None:
         return reply.with_reasoning()
     if type(value) is dict or hasattr(type(value), "__pydantic_extra__"):
         found = reasoning_in_fields(fields)
-        return _reasoning(None, found) if found else None
+        return ModelReply(**found) if found else None
     return None
 
 
@@ -96,14 +94,7 @@ def said_in(content: Any) -> tuple[list[str], list[str]]:
 
 def tool_call(call_id: Any, name: Any, arguments: Any) -> dict[str, Any]:
     """OpenAI gives arguments as JSON text. Decoded, a secret among them is known by its name."""
-    if isinstance(arguments, str):
-        with suppress(ValueError, RecursionError):
-            arguments = msgspec.json.decode(arguments)
-    return {"id": some_text(call_id), "name": some_text(name), "arguments": arguments}
-
-
-def _reasoning(text: str | None, found: dict[str, str]) -> ModelReply:
-    return ModelReply(text, found.get("thought"), found.get("plan"), found.get("reflection"))
+    return {"id": some_text(call_id), "name": some_text(name), "arguments": from_json_or_as_is(arguments)}
 
 
 def _provider_reply(fields: StoredFields) -> ModelReply | None:
@@ -158,13 +149,12 @@ def counts_in(usage: Any, group: str = "") -> Iterator[tuple[str, int]]:
 
 
 def _tool_blocks(content: Any) -> list[dict[str, Any]]:
-    return [
-        tool_call(
-            each.get("call_id") or each.get("id"), each.get("name"), each.get("input", each.get("arguments"))
-        )
-        for each in each_of(content)
-        if each.get("type") in _TOOL_BLOCKS
-    ]
+    calls = []
+    for block in each_of(content):
+        if block.get("type") in _TOOL_BLOCKS:
+            arguments = block.get("input", block.get("arguments"))
+            calls.append(tool_call(block.get("call_id") or block.get("id"), block.get("name"), arguments))
+    return calls
 
 
 def openai_completion(fields: StoredFields) -> ModelReply:
@@ -203,10 +193,8 @@ def anthropic_reply(fields: StoredFields) -> ModelReply:
 
 def langchain_reply(fields: StoredFields) -> ModelReply:
     metadata = fields_of(fields.get("response_metadata"))
-    calls = [
-        tool_call(each.get("id"), each.get("name"), each.get("args"))
-        for each in each_of(fields.get("tool_calls"))
-    ]
+    asked = each_of(fields.get("tool_calls"))
+    calls = [tool_call(each.get("id"), each.get("name"), each.get("args")) for each in asked]
     known = {**metadata, "usage": fields.get("usage_metadata"), "id": metadata.get("id") or fields.get("id")}
     known["model"] = metadata.get("model_name") or metadata.get("model")
     reasoning = fields_of(fields.get("additional_kwargs")).get("reasoning_content")
