@@ -2,6 +2,7 @@
 
 import gc
 import json
+import os
 import weakref
 from contextlib import ExitStack
 
@@ -189,3 +190,14 @@ def test_only_a_thousand_loops_wait_for_their_tools(log, span):
         with span("c", CHAT | {"gen_ai.output.messages": json.dumps(said)}):
             pass
     assert [event["trace_id"] for event in log.events() if "ending" in event] == [log.events()[0]["trace_id"]]
+
+
+def test_a_lone_surrogate_costs_no_span_its_end_and_no_call_its_tokens(log, span):
+    name = os.fsdecode(b"caf\xe9")  # As a directory's listing gives it.
+    with span("agent", AGENT):
+        with span("tool", TOOL | {"output.value": name}):
+            pass
+        with span("chat", CHAT | {"llm.input_messages.0.message.content": name}):
+            pass
+    assert (log.traces()[0].outcome, log.tokens()) == ("completed", [(5, 2)])
+    assert log.bodies("cognitive")[0]["input_messages"][0]["parts"][0]["content"] == "caf\\udce9"

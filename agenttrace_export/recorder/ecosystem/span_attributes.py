@@ -1,18 +1,19 @@
 """Reading a finished span of OpenInference, or of the GenAI conventions."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from typing import Any
 
 import msgspec
 from opentelemetry.sdk.trace import ReadableSpan
 
 from agenttrace_export.model import attributes as attr
+from agenttrace_export.model.content import from_json_or_as_is
 from agenttrace_export.model.usage import MODEL_OPERATIONS
 from agenttrace_export.otlp.conventions import OPERATIONS, genai_content, genai_facts
 from agenttrace_export.recorder import internals
 from agenttrace_export.recorder.faults import warn
 from agenttrace_export.recorder.journal.endings import FinishedSpan
+from agenttrace_export.recorder.log.summaries import encodable
 from agenttrace_export.recorder.outside.providers import failure_of
 from agenttrace_export.recorder.replies.reply import ModelReply, parts_in, usage_fields
 from agenttrace_export.recorder.replies.responses import each_of, fields_of
@@ -85,9 +86,8 @@ def _reaches_a_model(span: ReadableSpan, facts: _Attributes) -> bool:
 
 
 def _facts(span: ReadableSpan) -> dict[str, Any]:
-    # A subclass of `str`, such as smolagents' results, has no JSON form.
     given = (span.attributes or {}).items()
-    attributes = {name: str.__str__(value) if isinstance(value, str) else value for name, value in given}
+    attributes = {name: encodable(value) if isinstance(value, str) else value for name, value in given}
     return attributes | genai_facts(attributes, scope_of(span))
 
 
@@ -132,9 +132,8 @@ def _settings(facts: _Attributes) -> Iterator[tuple[str, float]]:
 def _tool_definitions(facts: _Attributes) -> list[Any] | None:
     if isinstance(listed := _value(facts, attr.TOOL_DEFINITIONS), list):
         return listed
-    flat = [
-        _value(facts, name) for name in facts if name.startswith("llm.tools.") and name.endswith("schema")
-    ]
+    schemas = (name for name in facts if name.startswith("llm.tools.") and name.endswith("schema"))
+    flat = [_value(facts, name) for name in schemas]
     # OpenAI's chat API nests what the conventions have at the top.
     tools = (each.get("function", each) for each in flat if isinstance(each, dict))
     return [{"type": "function", **each} for each in tools if isinstance(each, dict)] or None
@@ -164,10 +163,7 @@ def _text(facts: _Attributes, *names: str) -> str | None:
 def _value(facts: _Attributes, *names: str) -> Any:
     """JSON is decoded, so that a secret in it is known by its name."""
     value = next((facts[name] for name in names if name in facts), None)
-    if isinstance(value, str) and value.startswith(("{", "[")):
-        with suppress(ValueError, RecursionError):
-            return msgspec.json.decode(value)
-    return value
+    return from_json_or_as_is(value) if isinstance(value, str) and value.startswith(("{", "[")) else value
 
 
 def _field(facts: _Attributes, name: str, field: str) -> str | None:

@@ -66,11 +66,8 @@ class Summariser:
 
     def warnings(self) -> list[str]:
         """What a reader of the event should be warned of."""
-        if not self._unserialisable:
-            return []
-        return [
-            self.name(f"could not serialise {', '.join(sorted(self._unserialisable))}; its repr stands in")
-        ]
+        kinds = self._unserialisable and ", ".join(sorted(self._unserialisable))
+        return [self.name(f"could not serialise {kinds}; its repr stands in")] if kinds else []
 
     def summary(self, value: Any) -> Any:
         """The value itself if its JSON fits the limit, and otherwise the start of that JSON."""
@@ -89,10 +86,10 @@ class Summariser:
             masked = mask_secrets(text)
             return masked if masked is text else shorten(masked, limit)
         head = text[: limit + _MARGIN]
-        masked = mask_secrets(head if head.isascii() else head.encode(errors="backslashreplace").decode())
+        masked = mask_secrets(encodable(head))
         if self._redact:
             try:
-                masked = self._redact(masked).encode(errors="backslashreplace").decode()
+                masked = encodable(self._redact(masked))
             except Exception as error:
                 warn("the redact hook failed, so the text was left out", error)
                 return MASK
@@ -181,6 +178,11 @@ def _stored_fields(value: Any) -> Iterator[tuple[str, Any]]:
 def _is_ordinary(key: str) -> bool:
     """Whether a key neither holds a secret nor names one. The same few keys come with every call."""
     return key.isascii() and mask_secrets(key) == key and not is_secret_name(key)
+
+
+def encodable(text: str) -> str:
+    """The text as a plain `str` with lone surrogates spelled out. JSON has no form for it otherwise."""
+    return text if type(text) is str and text.isascii() else text.encode(errors="backslashreplace").decode()
 
 
 def safely(describe: Callable[[object], str], value: object) -> str:
