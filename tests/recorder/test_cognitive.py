@@ -7,7 +7,7 @@ from langchain_core.language_models.fake_chat_models import GenericFakeChatModel
 from langchain_core.messages import AIMessage
 
 from agenttrace_export import instrument_agent
-from agenttrace_export.recorder.replies.reasoning import reasoning_in_text
+from agenttrace_export.recorder.replies.reply import reasoning_in_text
 from tests.recorder.servers import TEXT, web_server
 
 ASK = {"model": "any", "messages": [{"role": "user", "content": "Ship?"}]}

@@ -266,8 +266,9 @@ class Journal:
             "body": body,
             "recorder": records.RECORDER_NAME,
             "schema_version": records.SCHEMA_VERSION,
-            **envelope,
         }
+        if envelope:
+            event |= envelope
         if self.service_name:
             event["service_name"] = self.service_name
         if call.session:

@@ -1,18 +1,40 @@
-"""A model's reply, in one shape for every provider."""
+"""A model's reply, in one shape for every provider, and the thought, plan and reflection that it marks."""
 
+import re
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
+
+import msgspec
 
 from agenttrace_export.formats.agenttrace.records import COUNT_FIELDS
 from agenttrace_export.model import attributes as attr
 from agenttrace_export.model.usage import whole_number
-from agenttrace_export.recorder.replies.reasoning import reasoning_in_text
 
 # A cognitive event has these even when they are null.
 _ALWAYS_WRITTEN = ("text", "thought", "plan", "reflection", "model", "prompt_tokens", "completion_tokens")
 _NEVER_WRITTEN = ("attributes", "created")
 _BESIDE_COUNTS = {attr.AUDIO_INPUT_TOKENS, attr.AUDIO_OUTPUT_TOKENS, attr.CACHED_AUDIO_TOKENS}
 _BESIDE_COUNTS |= {attr.AT_TIER, attr.AT_COST, attr.USAGE_PARTIAL}
+
+MARKERS = {
+    **dict.fromkeys(["think", "thinking", "thought", "thoughts", "reasoning", "scratchpad"], "thought"),
+    **dict.fromkeys(["plan", "planning"], "plan"),
+    **dict.fromkeys(["reflection", "reflect", "critique"], "reflection"),
+}
+_HINTS = ("think", "thought", "reasoning", "scratchpad", "plan", "reflect", "critique")
+# Markers stand near the start of a reply, and a method may return a whole book.
+_SEARCHED_CHARACTERS = 200_000
+
+_NAME = "|".join(MARKERS)
+_TAGGED = re.compile(rf"<({_NAME})(?: [^<>\n]{{0,100}})?>(.*?)(?:</\1>|\Z)", re.I | re.S)
+_FENCED_JSON = re.compile(r"```(?:json)?\s*(\{[^`]*)```")
+# A section runs from its heading or label to the next heading, or the next label of ours or of ReAct.
+_LABEL = rf"{_NAME}|action(?: input)?|observation|(?:final )?answer|question|response"
+_SECTION_START = re.compile(
+    rf"^[ \t]{{0,8}}(?:(?:#{{1,6}} |[-*] )?\**({_LABEL})(?: \d+)?\**:\**"
+    rf"|#{{1,6}} +\**(\w*)\**[ \t\r]*$|#{{1,6}} )",
+    re.I | re.M,
+)
 
 
 class ModelReply(NamedTuple):
@@ -86,3 +108,44 @@ def usage_fields(facts: Mapping[str, Any]) -> dict[str, Any]:
 
 def parts_in(messages: list[Any] | None, kind: str) -> Iterator[dict[str, Any]]:
     return (part for each in messages or () for part in each.get("parts") or () if part.get("type") == kind)
+
+
+def reasoning_in_text(text: str) -> dict[str, Any]:
+    """Only the fields that were found. It is a heuristic, in linear time."""
+    text = text[:_SEARCHED_CHARACTERS]
+    lowered = text.lower()
+    if not any(map(lowered.__contains__, _HINTS)):
+        return {}
+    if "</think>" in lowered and "<think>" not in lowered:
+        text = "<think>" + text  # Some models are given the opening tag in their prompt.
+    untagged = _TAGGED.sub("\n", text)
+    return _gather([*_TAGGED.findall(text), *_json_fields(untagged), *_sections(untagged)])
+
+
+def reasoning_in_fields(fields: Mapping[Any, Any]) -> dict[str, Any]:
+    return _gather([(name, fields[name]) for name in MARKERS if name in fields])
+
+
+def _json_fields(text: str) -> list[tuple[str, Any]]:
+    fenced = _FENCED_JSON.search(text)
+    try:
+        fields = msgspec.json.decode(fenced[1] if fenced else text, type=dict[str, Any])
+    except (ValueError, RecursionError):
+        return []
+    return list(fields.items())
+
+
+def _sections(text: str) -> Iterator[tuple[str, str]]:
+    starts = list(_SECTION_START.finditer(text))
+    for start, following in zip(starts, [*starts[1:], None], strict=False):
+        yield start[1] or start[2] or "", text[start.end() : following.start() if following else None]
+
+
+def _gather(found: list[tuple[str, Any]]) -> dict[str, Any]:
+    parts: dict[str, list[str]] = {}
+    for name, value in found:
+        # A plan is often a list of steps.
+        for step in value if isinstance(value, list) else [value]:
+            if name.lower() in MARKERS and isinstance(step, str) and step.strip():
+                parts.setdefault(MARKERS[name.lower()], []).append(step.strip())
+    return {field: "\n".join(texts) for field, texts in parts.items()}

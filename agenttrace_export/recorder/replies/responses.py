@@ -7,13 +7,18 @@ from agenttrace_export.model import attributes as attr
 from agenttrace_export.model.content import from_json_or_as_is
 from agenttrace_export.model.usage import whole_number
 from agenttrace_export.otlp.usage import usage_facts
-from agenttrace_export.recorder.replies.reasoning import FIELDS, reasoning_in_fields, reasoning_in_text
-from agenttrace_export.recorder.replies.reply import ModelReply, usage_fields
+from agenttrace_export.recorder.replies.reply import (
+    MARKERS,
+    ModelReply,
+    reasoning_in_fields,
+    reasoning_in_text,
+    usage_fields,
+)
 
 StoredFields = Mapping[Any, Any]
 
 PLAIN_TYPES = (type(None), bool, int, float, bytes)
-_TELLING_FIELDS = frozenset({"generations", "content", "output", "choices", *FIELDS})
+_TELLING_FIELDS = frozenset({"generations", "content", "output", "choices", *MARKERS})
 # A mapping with more keys than this is data, and is not searched.
 _MOST_FIELDS = 100
 # Anthropic's blocks and the items of OpenAI's Responses API that ask for a tool.
