@@ -5,6 +5,7 @@ import re
 import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 from agenttrace_export.api.options import Names, Paths, ReadOptions, listed, path_list, resolve_options
@@ -34,6 +35,7 @@ from agenttrace_export.read.sources import Piece
 
 Event = dict[str, Any]
 
+_TIME = attrgetter("record.time_ns")
 _parse = FORMAT.parser("", SpanOptions())
 _NEVER_MASKED = frozenset(
     {"id", "event_id", "trace_id", "span_id", "parent_span_id", "run_id", "run_parent_span_id"}
@@ -45,7 +47,8 @@ class _ReadEvent(NamedTuple):
     logged_id: str
     record: AgentTraceRecord
     """Its position is left out, so that it equals the same record in a run."""
-    text: bytes
+    given: Any
+    """The event as it came: JSON from a log, or the caller's dict."""
 
 
 def load_events(
@@ -101,10 +104,9 @@ def load_events(
 
     _read(path_list(paths), options, keep, on_diagnostic)
     if by_run:
-        chosen = _in_chosen_runs(found, trace_ids, options.selection)
-        found = [each for each in found if each[:2] in chosen and shown(each.record)]
-    found.sort(key=lambda each: each.record.time_ns)
-    events: list[Event] = [json.loads(each.text) for each in found]
+        chosen = _chosen_runs(found, trace_ids, options.selection)
+        found = [each for each in _events_in(chosen, found) if shown(each.record)]
+    events: list[Event] = [json.loads(each.given) for each in sorted(found, key=_TIME)]
     return [_masked(event, options.spans.redact) for event in events] if options.spans.redact else events
 
 
@@ -148,20 +150,19 @@ def _runs(events: Iterable[_ReadEvent]) -> Iterator[tuple[str, str, list[Node]]]
             yield logged_id, run_id, nodes
 
 
-def _keys(logged_id: str, nodes: list[Node]) -> set[tuple[str, AgentTraceRecord]]:
-    """The first two fields of each `_ReadEvent` in these nodes."""
-    return {(logged_id, record) for node in nodes for record in node.records}
+def _events_in(runs: Iterable[tuple[str, list[Node]]], events: list[_ReadEvent]) -> list[_ReadEvent]:
+    wanted = {(logged_id, record) for logged_id, nodes in runs for node in nodes for record in node.records}
+    return [each for each in events if (each.logged_id, each.record) in wanted]
 
 
-def _in_chosen_runs(
+def _chosen_runs(
     events: list[_ReadEvent], trace_ids: set[str], selection: Selection
-) -> set[tuple[str, AgentTraceRecord]]:
-    chosen, options = set(), SpanOptions()
+) -> Iterator[tuple[str, list[Node]]]:
+    options = SpanOptions()
     for logged_id, run_id, nodes in _runs(events):
         named = not trace_ids or _is_named(trace_ids, nodes[0].record, logged_id, run_id)
         if named and apply_policy(build_run(run_id, nodes, options), selection, options, TraceCounts()):
-            chosen |= _keys(logged_id, nodes)
-    return chosen
+            yield logged_id, nodes
 
 
 def call_chain(events: Iterable[Mapping[str, Any]], span_id: str) -> list[Event]:
@@ -170,24 +171,22 @@ def call_chain(events: Iterable[Mapping[str, Any]], span_id: str) -> list[Event]
     `span_id` is the call's, as logged or as exported; that of a root gives its whole run. Raises `KeyError`
     if no event has it, and `ValueError` if an event is broken or several traces use that id.
     """
-    given: list[tuple[_ReadEvent, Event]] = []
+    given: list[_ReadEvent] = []
     for place, event in enumerate(map(dict, events)):
         parsed = _parse(repair(json.dumps(event).encode())[0], NOWHERE)
         if not isinstance(parsed, tuple):
             raise ValueError(f"event {place} is not an AgentTrace event")
-        given.append((_ReadEvent(parsed[0], parsed[1], b""), event))
+        given.append(_ReadEvent(parsed[0], parsed[1], event))
     chains = {
-        logged_id: _keys(logged_id, chain)
-        for logged_id, run_id, nodes in _runs(read for read, _ in given)
+        logged_id: chain
+        for logged_id, run_id, nodes in _runs(given)
         if (chain := _chain(run_id, nodes, span_id))
     }
     if not chains:
         raise KeyError(span_id)
     if len(chains) > 1:
         raise ValueError(f"{len(chains)} traces have the span id {quote(span_id)}: load the events of one")
-    (wanted,) = chains.values()
-    given.sort(key=lambda pair: pair[0].record.time_ns)
-    return [event for read, event in given if read[:2] in wanted]
+    return [each.given for each in sorted(_events_in(chains.items(), given), key=_TIME)]
 
 
 def _chain(run_id: str, nodes: list[Node], span_id: str) -> list[Node]:

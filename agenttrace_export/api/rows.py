@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from datetime import datetime, timedelta
+from datetime import datetime
 from typing import Any
 
 import msgspec
@@ -11,12 +11,14 @@ import msgspec
 from agenttrace_export.api.options import ReadOptions, resolve_options
 from agenttrace_export.model import attributes as attr
 from agenttrace_export.model.content import as_text
+from agenttrace_export.model.options import SpanOptions
 from agenttrace_export.model.prices import DOLLAR, Prices
+from agenttrace_export.model.times import format_timestamp
 from agenttrace_export.model.trace import Span, Trace
 from agenttrace_export.model.usage import is_model_call, tokens
 from agenttrace_export.pipeline.policy import drop_attributes, in_sample
-from agenttrace_export.stats import endings, errors, facts
-from agenttrace_export.stats.tally import is_upper_bound, spend_of, spending
+from agenttrace_export.stats import errors, facts
+from agenttrace_export.stats.tally import spend_of, spending
 
 Row = dict[str, Any]
 
@@ -42,7 +44,6 @@ _OUTPUTS = (
     *("ai.response.text", "ai.response.object", "gcp.vertex.agent.tool_response"),
     *("gcp.vertex.agent.llm_response", "gen_ai.choice.message"),
 )
-_EPOCH = datetime(1970, 1, 1)
 
 
 @dataclass(frozen=True)
@@ -51,9 +52,8 @@ class RowMaker:
 
     of: str
     prices: Prices
-    with_content: bool
+    spans: SpanOptions
     sample: float
-    dropped: tuple[str, ...]
 
     @classmethod
     def take(cls, options: ReadOptions, of: str, prices: Prices) -> "RowMaker":
@@ -62,13 +62,11 @@ class RowMaker:
             raise ValueError(f"rows are of runs or of calls, not of {of!r}")
         given = resolve_options(options)
         options.update({"sample": None, "drop_attribute": None})
-        return cls(
-            of, prices, given.spans.capture_content, given.selection.sample, given.spans.drop_attributes
-        )
+        return cls(of, prices, given.spans, given.selection.sample)
 
     @property
     def columns(self) -> dict[str, type]:
-        return COLUMNS[self.of] | ({"input": str, "output": str} if self.with_content else {})
+        return COLUMNS[self.of] | ({"input": str, "output": str} if self.spans.capture_content else {})
 
     def __call__(self, traces: Iterable[Trace]) -> list[Row]:
         rows, empty = [], dict.fromkeys(self.columns)
@@ -79,10 +77,8 @@ class RowMaker:
 
     def _run(self, trace: Trace) -> Iterator[Row]:
         root, spent, failed = trace.root, spending(trace, self.prices), errors.errors_in(trace)
-        untimed = trace.fragment or endings.never_ended(trace)
-        untimed = untimed or (not root.duration_ns and any(map(facts.is_incomplete, trace.spans)))
-        row = _times(root, untimed) | {
-            "ending": endings.ending_of(trace),
+        row = _times(root, not facts.run_is_timed(trace)) | {
+            "ending": facts.ending_of(trace),
             # A sum of 0 may mean that no call has the count.
             "input_tokens": spent.input_tokens or trace.input_tokens,
             "output_tokens": spent.output_tokens or trace.output_tokens,
@@ -96,7 +92,7 @@ class RowMaker:
         }
         error = (errors.cause_of(trace) or failed[0]) if failed else None
         row |= self._drop_and_name(trace) | _error(error)
-        yield row | _content_of_run(trace) if self.with_content else row
+        yield row | _content_of_run(trace) if self.spans.capture_content else row
 
     def _calls(self, trace: Trace) -> Iterator[Row]:
         rows: dict[str, Row] = {span.span_id: {"kind": "tool"} for span in trace.tool_calls}
@@ -104,14 +100,14 @@ class RowMaker:
             rows.setdefault(span.span_id, {"kind": "model"}).update(self._spent_on(span))
         calls = [(span, rows[span.span_id]) for span in trace.spans if span.span_id in rows]
         for position, (span, row) in enumerate(calls, 1):
-            row |= _times(span, bool(untimed := facts.why_untimed(span)) or is_upper_bound(span))
-            row.update(position=position, failed=None if untimed and facts.never_ended(span) else span.failed)
+            row |= _times(span, bool(untimed := facts.why_untimed(span)) or facts.is_upper_bound(span))
+            row.update(position=position, failed=None if untimed and span.never_ended else span.failed)
         run = self._drop_and_name(trace)
         for span, row in calls:
             name = span.model if row["kind"] == "model" else facts.text_of(span, attr.TOOL_NAME)
             row.update(span_id=span.span_id, name=name or None, **run, **_error(span))
             row["provider"] = facts.text_of(span, attr.PROVIDER) or None
-            if self.with_content:
+            if self.spans.capture_content:
                 row.update(input=_text(span, _INPUTS), output=_text(span, _OUTPUTS))
             yield row
 
@@ -133,14 +129,14 @@ class RowMaker:
 
     def _drop_and_name(self, trace: Trace) -> Row:
         """Drop the unwanted attributes, and give the columns that say which run this is."""
-        if self.dropped:
-            drop_attributes(trace, self.dropped)
+        if self.spans.drop_attributes:
+            drop_attributes(trace, self.spans.drop_attributes)
         return {name: getattr(trace, name) for name in _RUN}
 
 
 def _times(span: Span, untimed: bool) -> Row:
-    start = (_EPOCH + timedelta(microseconds=span.start_ns // 1000)).isoformat(timespec="microseconds")
-    return {"start": start + "Z", "duration_ms": None if untimed else span.duration_ns / 10**6}
+    to_the_microsecond = f"{format_timestamp(span.start_ns)[:-4]}Z"
+    return {"start": to_the_microsecond, "duration_ms": None if untimed else span.duration_ns / 10**6}
 
 
 def _error(span: Span | None) -> Row:

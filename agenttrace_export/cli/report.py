@@ -12,13 +12,13 @@ from typing import Any
 
 import click
 
-from agenttrace_export.cli.options import GroupedCommand, shared_options, value
-from agenttrace_export.cli.viewing import ViewCommand, baseline_option, by_option, price_option, settle_option
-from agenttrace_export.files.output import OutputFile
+from agenttrace_export.cli.options import GroupedCommand, value
+from agenttrace_export.cli.viewing import View, baseline_option, by_option, view_command
 from agenttrace_export.model.content import mask_text
 from agenttrace_export.model.text import printable, public_url
 from agenttrace_export.model.times import format_timestamp
 from agenttrace_export.read.sources import STDIN
+from agenttrace_export.stats.baseline import compare
 from agenttrace_export.views import words
 from agenttrace_export.views.report import QUOTAS, page, scores
 from agenttrace_export.views.shortlist import Picker, Shortlist
@@ -33,10 +33,8 @@ _READING = """capture-content hash-keys allow-no-output include encoding max-mal
 @value("--output", "FILE", "Where to write the page; - is standard output.", required=True)
 @baseline_option
 @by_option
-@settle_option
-@price_option
-@shared_options
-def command(paths: tuple[str, ...], output: str, baseline: str | None, **options: Any) -> None:
+@view_command
+def command(paths: tuple[str, ...], **options: Any) -> None:
     """Write a page about the runs in logs, to attach to a CI run or a ticket. Nothing is sent.
 
     It has outcomes, errors, latency, tokens, cost, diagnostics and a searchable waterfall of the failed and
@@ -46,24 +44,19 @@ def command(paths: tuple[str, ...], output: str, baseline: str | None, **options
     Example:
       agenttrace-export report --output report.html logs/
     """
-    view = ViewCommand(paths, options, output, baseline)
-    inputs = [source.location for source in view.the_pass.sources]
+    view = View(paths, options)
     picker = Picker(replace(view.counting, by_wording=True), scores, QUOTAS, view.in_sample)
-    with (
-        view.failures(),
-        closing(OutputFile(output, inputs=inputs)) as target,
-        closing(Shortlist(picker)) as shortlist,
-    ):
+    with view.output_file() as target, closing(Shortlist(picker)) as shortlist:
         view.read(shortlist.picker, shortlist.add)
         if not view.the_pass.found_no_run:
             with view.working():
-                about = _about_input(paths, options, view) | {"baseline": baseline}
-                target.commit(page(shortlist, about, view.comparison(shortlist.statistics)).encode())
+                comparison = compare(view.baseline, shortlist.statistics) if view.baseline else None
+                target.commit(page(shortlist, _about_input(paths, options, view), comparison).encode())
             view.console.note(f"Wrote {target.name}: {words.outcomes(shortlist.statistics.runs)}")
     view.finish()
 
 
-def _about_input(paths: tuple[str, ...], options: dict[str, Any], view: ViewCommand) -> dict[str, Any]:
+def _about_input(paths: tuple[str, ...], options: dict[str, Any], view: View) -> dict[str, Any]:
     """Where the runs came from, what was left out, and how `show` reads them again from any directory."""
     the_pass, spans, selection = view.the_pass, view.options.spans, view.options.selection
     pipes = {each.location for each in the_pass.sources if each.size is None and "://" not in each.location}
@@ -91,6 +84,7 @@ def _about_input(paths: tuple[str, ...], options: dict[str, Any], view: ViewComm
         "files": [source.name for source in the_pass.sources],
         "filters": list(_written(flags, _FILTERS)),
         "filtered": the_pass.counts.runs_filtered,
+        "baseline": options["baseline"],
         "has_content": spans.capture_content,
         "dropped": spans.drop_attributes,
         "notes": view.notes,

@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from datetime import datetime
 from typing import IO, Any, cast
 
@@ -12,10 +12,10 @@ import orjson
 
 from agenttrace_export.api.options import ReadOptions
 from agenttrace_export.api.rows import COLUMNS, Row, RowMaker
-from agenttrace_export.cli.options import GroupedCommand, shared_options, value
+from agenttrace_export.cli.options import GroupedCommand, value
 from agenttrace_export.cli.stdio import json_line
-from agenttrace_export.cli.viewing import ViewCommand, price_option, settle_option
-from agenttrace_export.files.output import STDOUT, OutputFile
+from agenttrace_export.cli.viewing import View, print_answer, view_command
+from agenttrace_export.files.output import STDOUT
 from agenttrace_export.model.errors import FatalError, import_extra, reason
 from agenttrace_export.model.prices import Prices
 from agenttrace_export.model.text import printable
@@ -33,10 +33,8 @@ _ROW_GROUP_BYTES = 8 << 20
 @value(
     "--output", "FILE", "Write a .jsonl, .csv or .parquet file. Default: print JSON Lines.", default=STDOUT
 )
-@settle_option
-@price_option
-@shared_options
-def command(paths: tuple[str, ...], of: str | None, output: str, **options: Any) -> None:
+@view_command
+def command(paths: tuple[str, ...], of: str | None, **options: Any) -> None:
     """Write one flat row for each run in logs, for a spreadsheet, DuckDB or pandas. Nothing is sent.
 
     \b
@@ -44,28 +42,33 @@ def command(paths: tuple[str, ...], of: str | None, output: str, **options: Any)
       agenttrace-export rows --output runs.csv logs/
       agenttrace-export rows --outcome failed --capture-content logs/ > failures.jsonl
     """
-    writer = _WRITERS.get(os.path.splitext(output)[1].lower())
+    writer = _WRITERS.get(os.path.splitext(options["output"])[1].lower())
+    if not (writer or options["output"] == STDOUT):
+        raise click.UsageError("--output must end in .jsonl, .csv or .parquet")
     try:
-        if not (writer or output == STDOUT):
-            raise ValueError("--output must end in .jsonl, .csv or .parquet")
         maker = RowMaker.take(cast(ReadOptions, options), of or "runs", Prices(options["prices"]))
     except ValueError as error:
         raise click.UsageError(printable(str(error))) from None
-    view = ViewCommand(paths, options, output)
+    view = View(paths, options)
     if not writer:
-        view.read(lambda: maker, lambda rows: view.write(["".join(map(_line, rows))]))
+        view.read(lambda: maker, lambda rows: print_answer(["".join(map(_line, rows))]))
         view.finish()
-    inputs = [source.location for source in view.the_pass.sources]
-    with view.failures(), closing(OutputFile(output, inputs=inputs)) as target:
-        try:
-            with writer(target.file, maker.columns) as write:
-                view.read(lambda: maker, write)
-        except OSError as error:
-            raise FatalError(f"cannot write {target.name}: {reason(error)}") from error
+    with view.output_file() as target:
+        # Each write is wrapped too, since `read` would take its `OSError` for a crash.
+        with _writing(target.name), writer(target.file, maker.columns) as write:
+            view.read(lambda: maker, _writing(target.name)(write))
         if not view.the_pass.found_no_run:
             target.commit()
             view.console.note(f"Wrote {target.name}")
     view.finish()
+
+
+@contextmanager
+def _writing(name: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise FatalError(f"cannot write {name}: {reason(error)}") from error
 
 
 def _line(row: Row) -> str:
@@ -82,9 +85,7 @@ def _to_json_lines(file: IO[bytes], columns: dict[str, type]) -> Iterator[_Write
 @contextmanager
 def _to_csv(file: IO[bytes], columns: dict[str, type]) -> Iterator[_Write]:
     file.write(",".join(columns).encode() + b"\r\n")
-    yield lambda rows: file.writelines(
-        [",".join(map(_cell, row.values())).encode() + b"\r\n" for row in rows]
-    )
+    yield lambda rows: file.writelines(",".join(map(_cell, row.values())).encode() + b"\r\n" for row in rows)
 
 
 def _cell(given: object) -> str:
@@ -98,17 +99,10 @@ def _cell(given: object) -> str:
 @contextmanager
 def _to_parquet(file: IO[bytes], columns: dict[str, type]) -> Iterator[_Write]:
     arrow, parquet = (import_extra(name, "parquet", "Parquet") for name in ("pyarrow", "pyarrow.parquet"))
-    types = {
-        str: "string",
-        int: "int64",
-        float: "double",
-        bool: "bool",
-        datetime: arrow.timestamp("us", "UTC"),
-    }
+    types = {str: "string", int: "int64", float: "double", bool: "bool", datetime: "string"}
+    as_given = arrow.schema({name: types[kind] for name, kind in columns.items()})
+    types[datetime] = arrow.timestamp("us", "UTC")
     schema = arrow.schema({name: types[kind] for name, kind in columns.items()})
-    as_given = arrow.schema(
-        {name: types[str if kind is datetime else kind] for name, kind in columns.items()}
-    )
     held = schema.empty_table()
 
     def write(rows: list[Row]) -> None:

@@ -9,14 +9,14 @@ from typing import Any
 import click
 from rich.text import Text
 
-from agenttrace_export.cli.options import GroupedCommand, shared_options, value, values
-from agenttrace_export.cli.viewing import ViewCommand, price_option, settle_option
+from agenttrace_export.cli.options import GroupedCommand, value, values
+from agenttrace_export.cli.viewing import View, print_answer, view_command
 from agenttrace_export.formats.agenttrace.records import SURFACES
 from agenttrace_export.model.text import count
 from agenttrace_export.views import words
 from agenttrace_export.views.notes import notes
 from agenttrace_export.views.shortlist import Picker, Shortlist, latest
-from agenttrace_export.views.terminal import headline, note_lines, wrapped
+from agenttrace_export.views.terminal import headline, note_lines, painted, wrapped
 from agenttrace_export.views.tree import tree_lines
 
 
@@ -30,9 +30,7 @@ from agenttrace_export.views.tree import tree_lines
     "surfaces",
     type=click.Choice(SURFACES, case_sensitive=False),
 )
-@settle_option
-@price_option
-@shared_options
+@view_command
 def command(paths: tuple[str, ...], limit: int, find: str, surfaces: tuple[str, ...], **options: Any) -> None:
     """Print the latest runs in logs as trees, with outcomes, durations, tokens, cost and errors.
     Nothing is sent.
@@ -44,17 +42,17 @@ def command(paths: tuple[str, ...], limit: int, find: str, surfaces: tuple[str, 
       agenttrace-export show --errors-only logs/
       agenttrace-export show --capture-content --key order-2007 logs/
     """
-    view = ViewCommand(paths, options)
+    view = View(paths, options)
     quotas = {"runs": limit, "fragments": limit}
     with closing(Shortlist(Picker(view.counting, latest, quotas, view.in_sample, find))) as shortlist:
         view.read(shortlist.picker, shortlist.add)
-        view.print(_lines(shortlist, limit, surfaces, view))
+        print_answer(painted(_lines(shortlist, limit, surfaces, view), view.coloured))
     if find and not shortlist.statistics.time_range:
         view.console.note("No run holds the text of --find.")
-    view.finish(notes_shown=bool(shortlist.statistics.time_range), told=shortlist.statistics.by["caveats"])
+    view.finish(noted=shortlist.statistics)
 
 
-def _lines(shortlist: Shortlist, limit: int, surfaces: tuple[str, ...], view: ViewCommand) -> Iterator[Text]:
+def _lines(shortlist: Shortlist, limit: int, surfaces: tuple[str, ...], view: View) -> Iterator[Text]:
     statistics, width, traces = shortlist.statistics, view.width, shortlist.oldest_first()
     if not statistics.time_range:
         return

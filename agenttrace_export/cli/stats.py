@@ -8,17 +8,17 @@ from typing import Any
 import click
 
 from agenttrace_export.api.options import parse_share
-from agenttrace_export.cli.options import GroupedCommand, shared_options, switch, value, values
+from agenttrace_export.cli.options import GroupedCommand, switch, value, values
 from agenttrace_export.cli.stdio import json_line
-from agenttrace_export.cli.viewing import ViewCommand, baseline_option, by_option, price_option, settle_option
+from agenttrace_export.cli.viewing import View, baseline_option, by_option, print_answer, view_command
 from agenttrace_export.model.text import quote
 from agenttrace_export.model.times import parse_age
-from agenttrace_export.stats.baseline import MEASURES
+from agenttrace_export.stats.baseline import MEASURES, compare
 from agenttrace_export.stats.document import document
 from agenttrace_export.stats.statistics import CountingRules, Statistics
 from agenttrace_export.views.gates import ANY_MEASURE, Gates, Verdict
 from agenttrace_export.views.notes import table_notes
-from agenttrace_export.views.terminal import statistics_lines
+from agenttrace_export.views.terminal import painted, statistics_lines
 
 _MEASURES = ", ".join(dict.fromkeys(MEASURES.values()))
 _OVER_A_SHARE = "Exit 3 if more than this share of an agent's runs, such as 10%, "
@@ -45,12 +45,10 @@ def _regression_limit(text: str) -> tuple[str, float]:
     f"Exit 3 if a figure is worse than in the baseline by over this, such as 20%. Measures: {_MEASURES}.",
     type=_regression_limit,
 )
-@settle_option
 @by_option
-@price_option
 @switch("--json", "Print one JSON object.", "as_json")
-@shared_options
-def command(paths: tuple[str, ...], baseline: str | None, as_json: bool, **options: Any) -> None:
+@view_command
+def command(paths: tuple[str, ...], as_json: bool, **options: Any) -> None:
     """Print how the runs in logs ended; calls, errors, latency, tokens and cost for each agent, model,
     tool and action; then the commonest errors and the slowest runs. Nothing is sent.
 
@@ -62,9 +60,9 @@ def command(paths: tuple[str, ...], baseline: str | None, as_json: bool, **optio
     """
     options["max_regression"] = dict(options["max_regression"])
     gates = Gates(*map(options.pop, Gates._fields))
-    if gates.max_regression and baseline is None:
+    if gates.max_regression and options["baseline"] is None:
         raise click.UsageError("--max-regression needs --baseline FILE, saved from an earlier stats --json")
-    view = ViewCommand(paths, options, baseline=baseline)
+    view = View(paths, options)
 
     def counting() -> CountingRules:
         """Called once the logs are read, so it knows when they end."""
@@ -76,7 +74,7 @@ def command(paths: tuple[str, ...], baseline: str | None, as_json: bool, **optio
     with closing(Statistics(view.counting)) as statistics:
         view.read(counting, statistics.merge)
         with view.working():
-            comparison = view.comparison(statistics)
+            comparison = compare(view.baseline, statistics) if view.baseline else None
             verdict = Verdict(gates, statistics, comparison)
             notes = view.notes + table_notes(statistics, comparison)
             result = document(statistics) if as_json else {}
@@ -90,12 +88,10 @@ def command(paths: tuple[str, ...], baseline: str | None, as_json: bool, **optio
         result |= {"runs_in_flight": view.the_pass.counts.runs_held_back, "notes": notes}
         result |= {"gates_unmeasured": verdict.unmeasured + verdict.warnings}
         result |= {"diagnostic_counts": view.the_pass.diagnostic_counts()}
-        view.write([json_line(result | {"error": error, "exit_code": exit_code})])
+        print_answer([json_line(result | {"error": error, "exit_code": exit_code})])
     elif statistics.time_range:
-        view.print(lines)
+        print_answer(painted(lines, view.coloured))
     for warning in verdict.warnings:
         # Even with --quiet: a gate that judged only some things looks like one that judged them all.
         view.console.write(f"Warning: {warning}")
-    view.finish(
-        faults, notes_shown=bool(statistics.time_range), told=() if as_json else statistics.by["caveats"]
-    )
+    view.finish(faults, statistics)

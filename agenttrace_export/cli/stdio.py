@@ -12,6 +12,8 @@ from agenttrace_export.model.errors import FatalError, reason
 
 # After a signal, a reader that takes nothing for this long has stalled.
 _STALLED_AFTER_SECONDS = 1.0
+# A closed stream's number would go to the next file that we open. Its stand-in fails as it would.
+_STAND_INS = (("stdin", os.O_WRONLY, "r"), ("stdout", os.O_RDONLY, "w"), ("stderr", os.O_WRONLY, "w"))
 
 
 class _NeverFailingFile(io.FileIO):
@@ -50,21 +52,13 @@ def stop_waiting_for_reader() -> None:
 
 def prepare_streams() -> None:
     """After this, no write to standard error can fail: a message that nobody reads must not end the work."""
-    # A closed stream's number would go to the next file that we open. Its stand-in fails as it would.
-    if sys.stdin is None:
-        sys.stdin = _stand_in(os.O_WRONLY, "r")
-    if sys.stdout is None:
-        sys.stdout = _stand_in(os.O_RDONLY, "w")
-    if sys.stderr is None:
-        sys.stderr = _stand_in(os.O_WRONLY, "w")
+    for name, flags, mode in _STAND_INS:
+        if getattr(sys, name) is None:
+            descriptor = os.open(os.devnull, flags)
+            os.set_inheritable(descriptor, True)
+            setattr(sys, name, os.fdopen(descriptor, mode))
     raw = _NeverFailingFile(2, "w", closefd=False)
     sys.stderr = io.TextIOWrapper(raw, sys.stderr.encoding, "backslashreplace", write_through=True)
-
-
-def _stand_in(flags: int, mode: str) -> Any:
-    descriptor = os.open(os.devnull, flags)
-    os.set_inheritable(descriptor, True)
-    return open(descriptor, mode)
 
 
 def write_out(texts: Iterable[str]) -> None:

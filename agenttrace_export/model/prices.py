@@ -6,7 +6,6 @@ Money is counted in whole picodollars, so that a sum is the same in any order.
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 from datetime import datetime, timezone
 from decimal import Decimal
 from fnmatch import fnmatchcase
@@ -61,8 +60,7 @@ class Price(NamedTuple):
         return cls(match[1], Decimal(match[2]), Decimal(match[3]))
 
 
-@dataclass(frozen=True)
-class Prices:
+class Prices(NamedTuple):
     own: tuple[Price, ...] = ()
     """The first that matches wins, and any wins over the list."""
 

@@ -1,13 +1,16 @@
 """How today's numbers compare with those that an earlier `stats --json` printed."""
 
+import json
 import math
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Annotated, Any, NamedTuple
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, ValidationError, convert
 
-from agenttrace_export.stats.document import OTHER
-from agenttrace_export.stats.statistics import ROW_KINDS
+from agenttrace_export.model.errors import reason
+from agenttrace_export.stats.document import FORMAT_VERSION, OTHER, document
+from agenttrace_export.stats.statistics import ROW_KINDS, Statistics
 
 # Each figure that is compared, and the measure under which --max-regression limits it.
 MEASURES = {
@@ -86,6 +89,21 @@ class SavedStats(Struct):
         return self.runs.never_ended is not None
 
 
+def read_baseline(path: str) -> SavedStats:
+    """Raises `ValueError` naming the fault."""
+    try:
+        # From bytes, this reads what any shell's redirection writes: UTF-8 or UTF-16, with or without a BOM.
+        found = json.loads(saved := Path(path).read_bytes())
+        if not (isinstance(found, dict) and found.get("format_version", 0) > FORMAT_VERSION):
+            return convert(found, SavedStats)
+    except OSError as error:
+        raise ValueError(f"cannot read --baseline {path}: {reason(error)}") from None
+    except (ValueError, TypeError, ValidationError, RecursionError) as error:
+        why = error if saved.strip() else "it is empty, as it would be if this command's output went to it"
+        raise ValueError(f"--baseline {path} is not the standard output of stats --json: {why}") from None
+    raise ValueError(f"--baseline {path} was saved by a later agenttrace-export; upgrade, or save it again")
+
+
 class Change(NamedTuple):
     """One figure of one row, on both sides. Higher is worse."""
 
@@ -151,7 +169,8 @@ class Comparison(NamedTuple):
         }
 
 
-def compare(before: SavedStats, after: SavedStats) -> Comparison:
+def compare(before: SavedStats, statistics: Statistics) -> Comparison:
+    after = convert(document(statistics), SavedStats)
     result = Comparison(before, list(_changes("runs", before.runs, after.runs, before, after)), [], [], [])
     for kind in ROW_KINDS:
         listed = getattr(before, kind) is not None

@@ -5,7 +5,7 @@ from typing import Any
 
 from agenttrace_export.model.times import format_timestamp
 from agenttrace_export.model.trace import OUTCOMES
-from agenttrace_export.stats.endings import ENDINGS, ending_of
+from agenttrace_export.stats.facts import ENDINGS, ending_of
 from agenttrace_export.stats.named import Listing
 from agenttrace_export.stats.statistics import LISTED, Statistics
 from agenttrace_export.stats.tally import PERCENTS, Tally

@@ -1,9 +1,10 @@
-"""What a span says, whichever log it came from. An attribute of a foreign span may have any type."""
+"""What a span or a run says, whichever log it came from. An attribute of a foreign span may have any type."""
 
 from agenttrace_export.model import attributes as attr
 from agenttrace_export.model.trace import Span, SpanEvent, Trace
 from agenttrace_export.model.usage import is_model_call
 
+ENDINGS = ("not_started", "no_reply", "no_tool_result", "no_output")
 _ROLES: dict[object, str] = {"invoke_agent": "agent", "execute_tool": "tool"}
 
 
@@ -25,25 +26,19 @@ def text_of(span: Span, *names: str) -> str:
     return ""
 
 
-def is_incomplete(span: Span) -> bool:
-    """The log has only its start, or only its end."""
-    return attr.FLINK_INCOMPLETE in span.attributes or attr.AT_INCOMPLETE in span.attributes
-
-
-def never_ended(span: Span) -> bool:
-    attributes = span.attributes
-    ended = span.failed or attr.FLINK_STATUS in attributes or attr.AT_STATUS in attributes
-    return is_incomplete(span) and not ended
-
-
 def may_hide_calls(span: Span) -> bool:
     """A reconstructed model call whose time may also cover a tool round and a further call."""
     return attr.FLINK_MAY_HIDE_TOOL_ROUND in span.attributes
 
 
+def is_upper_bound(span: Span) -> bool:
+    """Whether a call's time is a gap between two records, which may hold more than this call."""
+    return may_hide_calls(span) or attr.AT_INFERRED in span.attributes
+
+
 def is_inferred(span: Span) -> bool:
-    """Whether the span was placed in its run by order or by a shared value, and not by an id."""
-    return span.attributes.get(attr.FLINK_LINK) == "inferred"
+    """The log states no such span, or does not say which run it belongs to."""
+    return attr.AT_INFERRED in span.attributes or span.attributes.get(attr.FLINK_LINK) == "inferred"
 
 
 def is_unwatched(trace: Trace) -> bool:
@@ -76,13 +71,61 @@ def error_message(span: Span) -> str:
 
 def why_untimed(span: Span) -> str | None:
     """Why its length is no measurement: incomplete, reused or untimed. None if the log times it."""
-    if is_incomplete(span):
+    if span.incomplete:
         return "incomplete"
     if span.end_ns > span.start_ns:
         return None
     if span.attributes.get(attr.FLINK_STATUS) == "reused":
         return "reused"
     return None if span.attributes.get(attr.AT_SURFACE, "operational") == "operational" else "untimed"
+
+
+def ending_of(trace: Trace) -> str | None:
+    ending = text_of(trace.root, attr.RUN_ENDING)
+    return ending if ending in ENDINGS else None
+
+
+def unanswered_since(trace: Trace) -> int | None:
+    """For a run that failed because a model or a tool never answered: when that call was made."""
+    if trace.outcome != "failed" or ending_of(trace) not in ("no_reply", "no_tool_result"):
+        return None
+    return max((span.start_ns for span in trace.spans if span.never_ended), default=trace.root.end_ns)
+
+
+def never_ended(trace: Trace) -> bool:
+    """The run's root stops at its last record, so it took at least that long, and perhaps far longer."""
+    return trace.outcome == "unfinished" or unanswered_since(trace) is not None
+
+
+def open_ns(trace: Trace, log_end_ns: int) -> int:
+    """How long a run that never ended was open: until it was cut off, or the log's end if it still waits."""
+    waits = ending_of(trace) in (None, "not_started") or any(span.never_ended for span in trace.spans)
+    return max(trace.root.end_ns, log_end_ns if waits else 0) - trace.root.start_ns
+
+
+def waiting_ns(trace: Trace) -> int | None:
+    """The time in which none of a run's steps was running. None if the log does not time them all."""
+    root, steps = trace.root, trace.spans[1:]
+    if not steps or any(why_untimed(step) for step in steps if step.parent_span_id == root.span_id):
+        return None
+    waited, busy_until = 0, root.start_ns
+    for step in steps:
+        if step.start_ns > busy_until:
+            waited += max(min(step.start_ns, root.end_ns) - busy_until, 0)
+        if step.end_ns > busy_until:
+            busy_until = step.end_ns
+    return waited + max(root.end_ns - busy_until, 0)
+
+
+def calls_in_flight(trace: Trace) -> list[int]:
+    """For each call of a reconstructed run, how many others its subtask was waiting for."""
+    return [n for span in trace.spans if type(n := span.attributes.get(attr.FLINK_IN_FLIGHT)) is int]
+
+
+def run_is_timed(trace: Trace) -> bool:
+    """Whether its length is a measurement: it ended, and the log has more than one moment of it."""
+    lacks_record = not trace.root.duration_ns and any(span.incomplete for span in trace.spans)
+    return not (trace.fragment or lacks_record or never_ended(trace))
 
 
 def time_window(trace: Trace) -> tuple[int, int]:

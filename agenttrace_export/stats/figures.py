@@ -5,8 +5,7 @@ from bisect import bisect_left
 from agenttrace_export.model.runs import Figures
 from agenttrace_export.model.times import SECOND
 from agenttrace_export.model.trace import Trace
-from agenttrace_export.stats.endings import never_ended
-from agenttrace_export.stats.facts import nearest_agents
+from agenttrace_export.stats.facts import nearest_agents, never_ended
 
 BUCKET_SECONDS = (0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 120.0, 300.0, 600.0, 1800.0)
 

@@ -2,15 +2,14 @@
 
 import pickle
 import sqlite3
+from collections import defaultdict
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from heapq import nsmallest
 from itertools import groupby
 from operator import itemgetter
 from typing import Any, Generic, TypeVar
 
-from agenttrace_export.model.errors import FatalError
 from agenttrace_export.stats.errors import Errors
 from agenttrace_export.stats.tally import Tally
 
@@ -35,13 +34,11 @@ class NamedRows(Generic[Name, Row]):
 
     def __init__(self, empty: Callable[[], Row]) -> None:
         self._empty: Callable[[], Row] = empty
-        self._held: dict[Name, Row] = {}
+        self._held: dict[Name, Row] = defaultdict(empty)
         self._database: sqlite3.Connection | None = None
 
     def __getitem__(self, name: Name) -> Row:
-        if (row := self._held.get(name)) is None:
-            row = self._held[name] = self._empty()
-        return row
+        return self._held[name]
 
     def merge(self, part: "NamedRows[Name, Row]") -> None:
         """Takes over the rows of `part`."""
@@ -57,14 +54,13 @@ class NamedRows(Generic[Name, Row]):
             yield from self._held.items()
             return
         self._store()
-        with temporary_space():
-            stored = self._database.execute("SELECT name, row FROM parts ORDER BY name")
-            for _, same in groupby(stored, itemgetter(0)):
-                parts = (pickle.loads(encoded) for _, encoded in same)
-                name, row = next(parts)
-                for _, part in parts:
-                    row.merge(part)
-                yield name, row
+        stored = self._database.execute("SELECT name, row FROM parts ORDER BY name")
+        for _, same in groupby(stored, itemgetter(0)):
+            parts = (pickle.loads(encoded) for _, encoded in same)
+            name, row = next(parts)
+            for _, part in parts:
+                row.merge(part)
+            yield name, row
 
     def top(self, rank: Callable[[Name, Row], Any]) -> Listing[Name, Row]:
         """The rows of the lowest rank."""
@@ -81,19 +77,10 @@ class NamedRows(Generic[Name, Row]):
             self._database.close()
 
     def _store(self) -> None:
-        with temporary_space():
-            if self._database is None:
-                self._database = sqlite3.connect("")
-                self._database.execute("CREATE TABLE parts (name TEXT, row BLOB)")
-            encoded = ((repr(pair[0]), pickle.dumps(pair)) for pair in self._held.items())
-            self._database.executemany("INSERT INTO parts VALUES (?, ?)", encoded)
+        if self._database is None:
+            # SQLite's nameless database moves to the temporary directory when it outgrows its cache.
+            self._database = sqlite3.connect("")
+            self._database.execute("CREATE TABLE parts (name TEXT, row BLOB)")
+        encoded = ((repr(pair[0]), pickle.dumps(pair)) for pair in self._held.items())
+        self._database.executemany("INSERT INTO parts VALUES (?, ?)", encoded)
         self._held.clear()
-
-
-@contextmanager
-def temporary_space() -> Iterator[None]:
-    """For work in SQLite's nameless database, which moves to disk when it outgrows its cache."""
-    try:
-        yield
-    except sqlite3.Error as error:
-        raise FatalError(f"cannot sort in the temporary directory: {error}") from error

@@ -16,7 +16,7 @@ from agenttrace_export.model.prices import LIST_PRICES, Prices
 from agenttrace_export.model.text import shorten
 from agenttrace_export.model.times import format_timestamp
 from agenttrace_export.model.trace import Span, Trace
-from agenttrace_export.stats import endings, facts
+from agenttrace_export.stats import facts
 from agenttrace_export.stats.errors import ErrorKind, Errors, Occurrence, cause_of, errors_in, wording_of
 from agenttrace_export.stats.named import Listing, NamedRows
 from agenttrace_export.stats.tally import Tally, spend_of, why_partial
@@ -79,12 +79,15 @@ class Statistics:
         self.rows: dict[str, NamedRows[str, Tally]] = {k: NamedRows(Tally) for k in (*ROW_KINDS, "groups")}
         self.error_types: NamedRows[ErrorKind, Errors] = NamedRows(Errors)
         self.error_wordings: NamedRows[ErrorKind, Errors] = NamedRows(Errors)
+        self._named: list[NamedRows[Any, Any]] = [*self.rows.values(), self.error_types, self.error_wordings]
 
     def add(self, trace: Trace) -> None:
         tokens_before, totals = self.runs.total_tokens, [self.runs]
         if self.counting.by:
             totals.append(self.rows["groups"][_group_of(trace, self.counting.by)])
-        self._add_calls(trace)
+        for span in trace.spans:
+            if (row := row_of(span)) and (row[0] != "agents" or span is not trace.root):
+                self.rows[row[0]][row[1]].add_call(span)
         self._add_spending(trace, totals)
         self.counts["spans"] += len(trace.spans)
         self._cover(trace.root.start_ns, trace.root.end_ns)
@@ -92,6 +95,7 @@ class Statistics:
             self._add_errors(trace)
         if trace.caveat:
             self.by["caveats"][trace.caveat] += 1
+            self.by["in flight"].update(facts.calls_in_flight(trace))
         if trace.fragment:
             self.counts["fragments"] += 1
             return
@@ -100,8 +104,8 @@ class Statistics:
             self.by["tokens"][_bin(tokens)] += 1
 
     def _add_run(self, trace: Trace, failed: bool, totals: list[Tally], agent: Tally) -> None:
-        root, counts, ending = trace.root, self.counts, endings.ending_of(trace)
-        incomplete, waiting_ns = any(map(facts.is_incomplete, trace.spans)), endings.waiting_ns(trace)
+        root, counts, ending = trace.root, self.counts, facts.ending_of(trace)
+        incomplete, waiting_ns = any(span.incomplete for span in trace.spans), facts.waiting_ns(trace)
         for tally in (*totals, agent):
             tally.add_run(trace, failed, incomplete, waiting_ns)
         counts["reconstructed"] += trace.caveat is not None
@@ -110,11 +114,11 @@ class Statistics:
         counts["lost a record"] += trace.outcome == "recovered" and incomplete and not failed
         if ending:
             self.by["endings"][ending] += 1
-        if (since_ns := endings.unanswered_since(trace)) is not None:
+        if (since_ns := facts.unanswered_since(trace)) is not None:
             counts["unanswered"] += 1
             self.first_unanswered_ns = min(self.first_unanswered_ns, since_ns)
-        if endings.never_ended(trace):
-            if (open_ns := endings.open_ns(trace, self.counting.log_end_ns)) > self.counting.max_p95_ns:
+        if facts.never_ended(trace):
+            if (open_ns := facts.open_ns(trace, self.counting.log_end_ns)) > self.counting.max_p95_ns:
                 agent.overdue.add(open_ns)
         else:
             # Runs under a microsecond share a bin, which keeps the chart's scale to what is worth seeing.
@@ -122,14 +126,6 @@ class Statistics:
         if len(self.slowest) < LISTED or root.duration_ns >= self.slowest[-1].trace.root.duration_ns:
             run = SlowRun(structs.replace(trace, spans=[root]), failed)
             self.slowest = nlargest(LISTED, [*self.slowest, run], _slowness)
-
-    def _add_calls(self, trace: Trace) -> None:
-        root = trace.root
-        for span in trace.spans:
-            if (row := row_of(span)) and (row[0] != "agents" or span is not root):
-                self.rows[row[0]][row[1]].add_call(span)
-        if trace.caveat:
-            self.by["in flight"].update(endings.calls_in_flight(trace))
 
     def _add_spending(self, trace: Trace, totals: list[Tally]) -> None:
         calls, agents, prices = trace.model_calls, self.rows["agents"], self.counting.prices
@@ -177,15 +173,11 @@ class Statistics:
         self._cover(*part.time_range)
         self.first_unanswered_ns = min(self.first_unanswered_ns, part.first_unanswered_ns)
         self.slowest = nlargest(LISTED, self.slowest + part.slowest, _slowness)
-        for kind, rows in part.rows.items():
-            self.rows[kind].merge(rows)
-        self.error_types.merge(part.error_types)
-        self.error_wordings.merge(part.error_wordings)
+        for ours, theirs in zip(self._named, part._named, strict=True):
+            ours.merge(theirs)
 
     def close(self) -> None:
-        self.error_types.close()
-        self.error_wordings.close()
-        for rows in self.rows.values():
+        for rows in self._named:
             rows.close()
 
     @cached_property

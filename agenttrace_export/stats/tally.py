@@ -1,17 +1,70 @@
 """One row of numbers: the calls of an agent, a model, a tool or an action, or the runs of a group."""
 
+from array import array
 from collections import Counter
 from dataclasses import dataclass, field, fields
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from agenttrace_export.model import attributes as attr
 from agenttrace_export.model.prices import DOLLAR, Prices
 from agenttrace_export.model.trace import Outcome, Span, Trace
 from agenttrace_export.model.usage import Usage
-from agenttrace_export.stats import endings, facts
-from agenttrace_export.stats.durations import Durations
+from agenttrace_export.stats import facts
+
+if TYPE_CHECKING:
+    from ddsketch import DDSketch
 
 PERCENTS = (50, 95, 99)
+EXACT_UP_TO = 10_000
+RELATIVE_ERROR = 0.01
+
+
+class Durations:
+    """Exact while there are few, and then a DDSketch. The order of adding and merging changes no answer."""
+
+    __slots__ = ("_sketch", "_values")
+
+    def __init__(self) -> None:
+        self._values = array("q")
+        self._sketch: DDSketch | None = None
+
+    def __len__(self) -> int:
+        return len(self._values) + (int(self._sketch.count) if self._sketch else 0)
+
+    @property
+    def exact(self) -> bool:
+        return len(self) <= EXACT_UP_TO
+
+    def add(self, duration_ns: int) -> None:
+        self._values.append(duration_ns)
+        if len(self._values) > EXACT_UP_TO:
+            self._sketched()
+
+    def merge(self, part: "Durations") -> None:
+        self._values += part._values
+        if part._sketch:
+            self._sketched().merge(part._sketch)
+        elif len(self._values) > EXACT_UP_TO:
+            self._sketched()
+
+    def percentile(self, percent: int) -> float | None:
+        """By nearest rank: the least duration that this share of all do not exceed."""
+        if not (number := len(self)):
+            return None
+        rank = -(-number * percent // 100)
+        if self.exact:
+            return sorted(self._values)[rank - 1]
+        return self._sketched().get_quantile_value(min((rank - 0.5) / (number - 1), 1))
+
+    def _sketched(self) -> "DDSketch":
+        """The sketch, with every waiting value moved into it."""
+        from ddsketch import DDSketch
+
+        self._sketch = self._sketch or DDSketch(RELATIVE_ERROR)
+        for value in self._values:
+            self._sketch.add(value)
+        del self._values[:]
+        return self._sketch
 
 
 class Spend(NamedTuple):
@@ -36,11 +89,6 @@ def why_partial(span: Span) -> str:
     one_sided = (attr.INPUT_TOKENS in has) != (attr.OUTPUT_TOKENS in has) and attr.AT_TOTAL_TOKENS not in has
     lacks_one = one_sided and (usage := span.usage) and None in (usage.input, usage.output)
     return "a call has only an input or an output count" if lacks_one else ""
-
-
-def is_upper_bound(span: Span) -> bool:
-    """Whether a call's time is a gap between two records, which may hold more than this call."""
-    return facts.may_hide_calls(span) or attr.AT_INFERRED in span.attributes
 
 
 def spends_in(trace: Trace, prices: Prices) -> dict[str, Spend]:
@@ -76,10 +124,10 @@ class Tally:
     def add_call(self, span: Span) -> None:
         self.calls += 1
         self.errors += span.failed
-        if facts.is_incomplete(span):
+        if span.incomplete:
             self.incomplete += 1
-            self.never_ended += facts.never_ended(span)
-        elif is_upper_bound(span):
+            self.never_ended += span.never_ended
+        elif facts.is_upper_bound(span):
             self.upper_bounds += 1
         elif span.end_ns > span.start_ns or not facts.why_untimed(span):
             self.durations.add(span.end_ns - span.start_ns)
@@ -90,9 +138,9 @@ class Tally:
         self.incomplete += incomplete
         if trace.outcome:
             self.outcomes[trace.outcome] += 1
-        if endings.never_ended(trace):
+        if facts.never_ended(trace):
             self.never_ended += 1
-        elif trace.root.duration_ns or not incomplete:
+        elif facts.run_is_timed(trace):
             self.durations.add(trace.root.duration_ns)
             if waiting_ns is not None:
                 self.runs_with_steps += 1

@@ -7,10 +7,9 @@ from typing import NamedTuple
 
 from agenttrace_export.model.text import count, quote
 from agenttrace_export.stats.baseline import MEASURES, NO_PRICE, Change, Comparison
-from agenttrace_export.stats.durations import Durations
 from agenttrace_export.stats.named import MAX_ROWS
 from agenttrace_export.stats.statistics import LISTED, Statistics
-from agenttrace_export.stats.tally import Tally
+from agenttrace_export.stats.tally import Durations, Tally
 from agenttrace_export.views import words
 
 ANY_MEASURE = ""

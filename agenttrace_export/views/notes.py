@@ -6,8 +6,8 @@ from agenttrace_export.model.errors import missing_extra
 from agenttrace_export.model.prices import has_price_list
 from agenttrace_export.model.text import count, quote
 from agenttrace_export.stats.baseline import Comparison
-from agenttrace_export.stats.durations import EXACT_UP_TO, RELATIVE_ERROR
 from agenttrace_export.stats.statistics import LISTED, Statistics
+from agenttrace_export.stats.tally import EXACT_UP_TO, RELATIVE_ERROR
 from agenttrace_export.views import words
 
 FRAGMENT = (

@@ -1,8 +1,9 @@
 """One self-contained web page: the numbers of all runs, and as many of the runs as it has room for."""
 
 import base64
+import math
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from hashlib import sha256
 from importlib.resources import files
 from itertools import chain, zip_longest
@@ -16,9 +17,9 @@ from agenttrace_export.model.version import __version__
 from agenttrace_export.stats import facts
 from agenttrace_export.stats.baseline import MEASURES, Change, Comparison
 from agenttrace_export.stats.errors import Errors, cause_of, errors_in
-from agenttrace_export.stats.statistics import row_name, row_of
+from agenttrace_export.stats.statistics import BINS_PER_DECADE, row_name, row_of
 from agenttrace_export.stats.tally import spending, spends_in
-from agenttrace_export.views import charts, notes, tables, words
+from agenttrace_export.views import notes, tables, words
 from agenttrace_export.views.shortlist import RunId, Shortlist, id_of
 from agenttrace_export.views.waterfall import RUN_CHARACTERS, Gap, Line, waterfall
 
@@ -29,6 +30,9 @@ QUOTAS |= {"busiest": 25, "fragment": 25}
 _RUNS_BYTES = 4_000_000
 # The examples of errors come first, and share this much room.
 _EXAMPLES, _EXAMPLES_CHARACTERS = 500, 2_400_000
+_LEAST_BINS = 12
+# As many labels as fit side by side on a phone.
+_TICKS = 5
 
 
 def scores(trace: Trace) -> Iterator[tuple[Hashable, int]]:
@@ -40,17 +44,13 @@ def scores(trace: Trace) -> Iterator[tuple[Hashable, int]]:
             yield "busiest", -tokens
 
 
-class Rendered(NamedTuple):
-    order: tuple[int, int, str]
-    sort: str
-    html: str
-
-
 class _Runs:
     """The runs on the page, and the places in them that the tables link to."""
 
     def __init__(self, shortlist: Shortlist, examples: list[Errors], template: jinja2.Template) -> None:
-        self.rendered: list[Rendered] = []
+        self.html: dict[tuple[int, int, str], str] = {}
+        """Each run, under a key that sorts the worst outcome and the slowest run first."""
+        self.kept: Counter[str] = Counter()
         self.anchors: dict[tuple[RunId, str], str] = {}
         """The anchor of each span that is on the page."""
         self._worst: dict[tuple[str, str | None, str], tuple[float, str]] = {}
@@ -71,8 +71,8 @@ class _Runs:
                 break
             taken.add(run[0])
             sort = trace.outcome or "fragment"
-            order = (*words.WORST_FIRST, "fragment").index(sort), -trace.root.duration_ns, anchor
-            self.rendered.append(Rendered(order, sort, html))
+            self.html[(*words.WORST_FIRST, "fragment").index(sort), -trace.root.duration_ns, anchor] = html
+            self.kept[sort] += 1
             self._note_places(trace, anchor, [line.span for line in lines if isinstance(line, Line)])
 
     def _note_places(self, trace: Trace, anchor: str, shown: list[Span]) -> None:
@@ -104,8 +104,7 @@ class _Runs:
 
 def page(shortlist: Shortlist, about: Mapping[str, Any], comparison: Comparison | None) -> str:
     """`about` tells of the input and the flags. The command makes it, and the templates read it."""
-    environment, statistics = _environment(), shortlist.statistics
-    environment.globals["about"] = about
+    environment, statistics = _environment(about), shortlist.statistics
     # One wording of each type of error comes first, so that the many wordings of one type crowd out no other.
     firsts = {errors.first for _, errors in statistics.errors.rows}
     kinds = statistics.error_wordings.top(lambda kind, row: (row.first not in firsts, -row.number, kind))
@@ -125,11 +124,44 @@ def page(shortlist: Shortlist, about: Mapping[str, Any], comparison: Comparison 
     )
 
 
+class Bar(NamedTuple):
+    runs: int
+    height: float
+    title: str
+    tick: str
+
+
+def histogram(bins: Counter[int], label: Callable[[float], str]) -> list[Bar]:
+    """Bars on a logarithmic axis, with a label under every few."""
+    if not bins:
+        return []
+    margin = max(_LEAST_BINS - (max(bins) - min(bins)), 0) // 2
+    axis = range(max(min(bins) - margin, 0), max(bins) + margin + 1)
+    step, tallest = -(-len(axis) // _TICKS), max(bins.values())
+
+    def edge(index: int) -> str:
+        return label(float(f"{10 ** (index / BINS_PER_DECADE):.2g}"))
+
+    def bar(index: int) -> Bar:
+        title = f"{edge(index)} to {edge(index + 1)}: {count(bins[index], 'run')}"
+        return Bar(bins[index], bins[index] / tallest, title, "" if (index - axis[0]) % step else edge(index))
+
+    return list(map(bar, axis))
+
+
+def time_axis(duration_ns: int) -> list[tuple[float, str]]:
+    """Round times from 0 on, each with its place as a fraction of the whole."""
+    least = max(duration_ns / _TICKS, 1)
+    decade = 10 ** math.floor(math.log10(least))
+    step = next(times * decade for times in (1, 2, 5, 10) if times * decade >= least)
+    return [(0, "0"), *((ns / duration_ns, words.duration(ns)) for ns in range(step, duration_ns, step))]
+
+
 def _tokens(spans: list[Span]) -> int:
     return sum(usage.total for span in spans if (usage := span.usage))
 
 
-def _environment() -> jinja2.Environment:
+def _environment(about: Mapping[str, Any]) -> jinja2.Environment:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__ or "", "page"),
         autoescape=True,
@@ -140,9 +172,9 @@ def _environment() -> jinja2.Environment:
     )
     environment.filters |= {"number": "{:,}".format, "percent": "{:.2%}".format, "shorten": shorten}
     environment.filters["time"] = words.time
-    environment.tests |= {"gap": lambda item: isinstance(item, Gap), "inferred": words.is_inferred}
-    environment.globals |= {"count": count, "charts": charts, "facts": facts}
-    environment.globals |= {"notes": notes, "tables": tables, "words": words}
+    environment.tests |= {"gap": lambda item: isinstance(item, Gap), "inferred": facts.is_inferred}
+    environment.globals |= {"count": count, "histogram": histogram, "time_axis": time_axis, "facts": facts}
+    environment.globals |= {"about": about, "notes": notes, "tables": tables, "words": words}
     return environment
 
 

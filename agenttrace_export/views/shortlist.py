@@ -15,7 +15,7 @@ from heapq import nsmallest
 from typing import Any, NamedTuple
 
 from agenttrace_export.model.trace import Trace
-from agenttrace_export.stats.named import MAX_ROWS, temporary_space
+from agenttrace_export.stats.named import MAX_ROWS
 from agenttrace_export.stats.statistics import CountingRules, Statistics
 
 RunId = tuple[str, str]
@@ -87,8 +87,7 @@ class Shortlist:
             if name in self.lists or len(self.lists) < MAX_ROWS:
                 quota = self._picker.quotas.get(name, 1)
                 self.lists[name] = nsmallest(quota, self.lists.get(name, []) + entries)
-        with temporary_space():
-            self._database.executemany("INSERT INTO runs VALUES (?, ?, ?, ?)", part.runs)
+        self._database.executemany("INSERT INTO runs VALUES (?, ?, ?, ?)", part.runs)
 
     def __getitem__(self, run: RunId) -> Trace:
         found = self._database.execute("SELECT trace FROM runs WHERE trace_id = ? AND root_id = ?", run)

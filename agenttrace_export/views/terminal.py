@@ -1,6 +1,7 @@
 """What `stats` prints, and what `show` prints under its trees."""
 
 from collections.abc import Iterable, Iterator
+from io import StringIO
 
 from rich.cells import cell_len
 from rich.console import Console
@@ -18,11 +19,19 @@ OUTCOME_STYLES = {"failed": "red", "unfinished": "yellow", "recovered": "cyan", 
 _WIDEST_TABLE = 100
 _LEAST_COLUMN = 7
 
-_RULER = Console()
+_CONSOLE = Console(file=StringIO(), force_terminal=True, soft_wrap=True)
+
+
+def painted(lines: Iterable[Text], coloured: bool) -> Iterator[str]:
+    for line in lines:
+        if coloured:
+            with _CONSOLE.capture() as capture:
+                _CONSOLE.print(line)
+        yield capture.get() if coloured else f"{line.plain}\n"
 
 
 def wrapped(text: Text, width: int) -> Iterator[Text]:
-    for line in text.wrap(_RULER, width, overflow="fold"):
+    for line in text.wrap(_CONSOLE, width, overflow="fold"):
         line.rstrip()
         yield line
 

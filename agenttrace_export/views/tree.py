@@ -26,6 +26,8 @@ _LENGTH_WIDTH = len("incomplete")
 _DEEPEST = 6
 _ERROR_LINES, _ERROR_CHARACTERS = 8, 700
 
+_Node = Span | list[Remark]
+
 
 def _on_surfaces(trace: Trace, surfaces: Collection[str]) -> Trace:
     """Hide AgentTrace spans and events of other surfaces. What they held moves up to the nearest span."""
@@ -94,7 +96,7 @@ def _flowed(parts: list[Text], space: str, width: int) -> Iterator[Text]:
 
 
 class _Item(NamedTuple):
-    what: Span | list[Remark]
+    what: _Node
     depth: int
     branch: str
     """Drawn before its first line."""
@@ -102,7 +104,7 @@ class _Item(NamedTuple):
     """Drawn before every line under that."""
 
 
-def _branches(inside: list[Span | list[Remark]], depth: int, guide: str) -> Iterator[_Item]:
+def _branches(inside: list[_Node], depth: int, guide: str) -> Iterator[_Item]:
     """Last first, as a stack wants them."""
     for more, what in enumerate(reversed(inside)):
         if depth <= _DEEPEST:
@@ -135,13 +137,13 @@ class _Tree:
                 yield from self._remarks(branch, guide, what)
                 continue
             told = self._transcript.of(what)
-            inside = sorted([*children.get(what.span_id, ()), *told.events], key=_time)
+            spans: list[tuple[int, _Node]] = [(s.start_ns, s) for s in children.get(what.span_id, ())]
+            inside = [node for _, node in sorted([*spans, *told.events], key=lambda pair: pair[0])]
             margin = guide + ("│  " if inside else "   ")
             yield self._row(what, branch)
             yield from self._remarks(margin, margin, told.opening + ([] if inside else told.closing))
             if inside:
-                items = [each if isinstance(each, Span) else each[1] for each in inside]
-                stack += _branches([*items, told.closing] if told.closing else items, depth + 1, guide)
+                stack += _branches([*inside, told.closing] if told.closing else inside, depth + 1, guide)
 
     def _row(self, span: Span, branch: str) -> Text:
         untimed, spend = facts.why_untimed(span), self._spends.get(span.span_id)
@@ -188,7 +190,3 @@ def _folded(message: str) -> str:
         # Five lines hold the last two frames of a Python traceback, and its exception.
         lines = [lines[0], f"… {len(lines) - 6:,} lines left out; report shows more", *lines[-5:]]
     return words.both_ends("\n".join(lines), _ERROR_CHARACTERS)
-
-
-def _time(item: Span | tuple[int, list[Remark]]) -> int:
-    return item.start_ns if isinstance(item, Span) else item[0]

@@ -121,7 +121,7 @@ def _by_priority(trace: Trace) -> list[Span]:
     kinds = [(span.name, error_type(span), wording_of(span)) for span in errors]
     first_of_kind = dict(zip(reversed(kinds), reversed(errors), strict=True))
     firsts = [first_of_kind[kind] for kind, _ in Counter(kinds).most_common()]
-    odd = [span for span in trace.spans if facts.is_incomplete(span) or facts.was_restarted(span)]
+    odd = [span for span in trace.spans if span.incomplete or facts.was_restarted(span)]
     troubled = {span.span_id: span for span in (*firsts, *odd[:1], *errors, *odd)}
     turns = zip_longest(troubled.values(), sorted(trace.spans, key=lambda span: -span.duration_ns))
     return list({span.span_id: span for span in (trace.root, *chain.from_iterable(turns)) if span}.values())

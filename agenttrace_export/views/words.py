@@ -2,15 +2,14 @@
 
 import math
 
-from agenttrace_export.model import attributes as attr
 from agenttrace_export.model.prices import DOLLAR
 from agenttrace_export.model.text import count, quote, shorten
 from agenttrace_export.model.times import SECOND, format_timestamp
 from agenttrace_export.model.trace import Outcome, Span, Trace
-from agenttrace_export.stats import endings, facts
+from agenttrace_export.stats import facts
 from agenttrace_export.stats.baseline import Change
 from agenttrace_export.stats.errors import error_type
-from agenttrace_export.stats.tally import Spend, Tally, is_upper_bound
+from agenttrace_export.stats.tally import Spend, Tally
 
 WORST_FIRST: tuple[Outcome, ...] = ("failed", "unfinished", "recovered", "completed")
 ENDINGS = {
@@ -86,18 +85,13 @@ def coverage(tally: Tally) -> str:
 
 
 def name(span: Span, limit: int) -> str:
-    return "≈ " * is_inferred(span) + shorten(span.name, limit)
-
-
-def is_inferred(span: Span) -> bool:
-    """The log states no such span, or does not say which run it belongs to."""
-    return attr.AT_INFERRED in span.attributes or facts.is_inferred(span)
+    return "≈ " * facts.is_inferred(span) + shorten(span.name, limit)
 
 
 def run_warnings(trace: Trace) -> list[str]:
-    incomplete = sum(map(facts.is_incomplete, trace.spans))
+    incomplete = sum(span.incomplete for span in trace.spans)
     warnings = {
-        ENDINGS.get(endings.ending_of(trace) or "", ""): endings.ending_of(trace),
+        ENDINGS.get(facts.ending_of(trace) or "", ""): facts.ending_of(trace),
         f"{incomplete:,} incomplete": incomplete,
         "after a crash": any(map(facts.was_restarted, trace.spans)),
     }
@@ -106,21 +100,21 @@ def run_warnings(trace: Trace) -> list[str]:
 
 def run_marks(trace: Trace) -> list[str]:
     """How far a run's spans and times can be trusted."""
-    busiest = max(endings.calls_in_flight(trace), default=0)
+    busiest = max(facts.calls_in_flight(trace), default=0)
     marks = {
         "reconstructed": trace.caveat,
         f"up to {count(busiest, 'other call')} in flight": busiest,
-        "≈ inferred": any(map(is_inferred, trace.spans)),
+        "≈ inferred": any(map(facts.is_inferred, trace.spans)),
     }
     return [text for text, applies in marks.items() if applies]
 
 
 def run_length(trace: Trace) -> str:
-    return "≥" * endings.never_ended(trace) + duration(trace.root.duration_ns)
+    return "≥" * facts.never_ended(trace) + duration(trace.root.duration_ns)
 
 
 def length(span: Span) -> str:
-    return facts.why_untimed(span) or "≤" * is_upper_bound(span) + duration(span.duration_ns)
+    return facts.why_untimed(span) or "≤" * facts.is_upper_bound(span) + duration(span.duration_ns)
 
 
 def tokens(spend: Spend | None) -> str:

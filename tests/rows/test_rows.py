@@ -13,7 +13,7 @@ import pytest
 from agenttrace_export import read_rows, read_traces
 from agenttrace_export.api.rows import COLUMNS
 from tests.otlp.handmade import pairs, request, span
-from tests.stats.runs import logged_run, stats
+from tests.stats.runs import logged_run, stats, view
 from tests.support import FIXTURES, FLINK, REACT, ROOT, run, write_log
 
 FAILURES = FLINK / "failures"
@@ -178,6 +178,13 @@ def test_a_file_that_cannot_be_made_is_refused_and_not_left_behind(tmp_path):
     command = [sys.executable, "-c", program, "rows", REACT, "--output", tmp_path / "runs.parquet"]
     done = subprocess.run(command, capture_output=True, text=True)
     assert (done.returncode, "[parquet]" in done.stderr, list(tmp_path.iterdir())) == (1, True, [])
+
+
+@pytest.mark.parametrize("name", ["calls.csv", "calls.jsonl", "calls.parquet"])
+def test_a_full_disk_is_no_crash(tmp_path, name):
+    (output := tmp_path / name).symlink_to("/dev/full")
+    done = view("rows", "-q", REACT, FAILURES, "--of", "calls", "--capture-content", "--output", output)
+    assert (done.returncode, done.stderr) == (1, f"Error: cannot write {output}: No space left on device\n")
 
 
 def test_the_docs_name_every_column():

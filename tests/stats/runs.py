@@ -7,12 +7,12 @@ import click
 from click.testing import CliRunner
 
 from agenttrace_export import Span, Trace
-from agenttrace_export.cli import report, show
+from agenttrace_export.cli import report, rows, show
 from agenttrace_export.cli import stats as stats_command
 from agenttrace_export.model.trace import Origin
 from tests.support import EPOCH_NS, event, execution, run, step
 
-_VIEWS = click.Group(commands=[show.command, stats_command.command, report.command])
+_VIEWS = click.Group(commands=[show.command, stats_command.command, report.command, rows.command])
 
 
 def view(*arguments):

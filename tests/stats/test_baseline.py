@@ -2,8 +2,7 @@ import json
 
 import pytest
 
-from agenttrace_export.cli.viewing import read_baseline
-from agenttrace_export.stats.baseline import MEASURES
+from agenttrace_export.stats.baseline import MEASURES, read_baseline
 from tests.stats.runs import logged_run, stats, view
 from tests.support import FIXTURES, FLINK, REACT, execution, step, write_log
 

@@ -3,7 +3,7 @@ from random import Random
 
 import pytest
 
-from agenttrace_export.stats.durations import Durations
+from agenttrace_export.stats.tally import Durations
 
 
 def nearest_rank(values, percent):
