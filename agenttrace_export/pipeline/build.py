@@ -61,18 +61,10 @@ class KeepRules(Struct, frozen=True):
 class BuildRules(Struct, frozen=True):
     options: SpanOptions
     selection: Selection
-    readiness: Readiness | None = None
-    """Without this, every run is ready, and none is judged by how long its log went on."""
+    readiness: Readiness
     keeping: KeepRules | None = None
     measure: Measure | None = None
     """Gives each run's figures for the metrics. It needs `keeping`."""
-
-
-class BuildTask(Struct, Generic[T], frozen=True):
-    partition: spill.Partition
-    scratch: Scratch
-    rules: BuildRules
-    consumer: Consumer[T]
 
 
 class Built(Struct):
@@ -94,15 +86,14 @@ class Built(Struct):
         self.findings.merge(other.findings)
 
 
-def build(task: BuildTask[T]) -> tuple[T, Built]:
-    built = Built()
-    return task.consumer(_runs(task, built)), built
+def build(scratch: Scratch, rules: BuildRules, task: tuple[spill.Partition, Consumer[T]]) -> tuple[T, Built]:
+    (partition, consumer), built = task, Built()
+    return consumer(_runs(spill.load(scratch, partition), rules, built)), built
 
 
-def _runs(task: BuildTask[Any], built: Built) -> Iterator[Run]:
-    rules, keeping, readiness = task.rules, task.rules.keeping, task.rules.readiness
-    assert readiness
-    for key, spilled in spill.load(task.scratch, task.partition).items():
+def _runs(loaded: dict[bytes, spill.SpilledRun], rules: BuildRules, built: Built) -> Iterator[Run]:
+    keeping, readiness = rules.keeping, rules.readiness
+    for key, spilled in loaded.items():
         records = spilled.decoded(key)
         # Only a note that is kept needs counts of its own.
         note = RunNote(key, counts=TraceCounts() if keeping else built.counts, records=len(records))
@@ -130,13 +121,13 @@ def wanted_runs(
     """The runs that some records make, if they are wanted and ready. They are counted in the note."""
     log_format, run_id = split_key(note.key)
     readiness, whole, last_read = rules.readiness, None, None
-    holding = readiness if may_wait and readiness and readiness.waits.settle_ns else None
+    may_wait = may_wait and readiness.waits.settle_ns > 0
     for whole in log_format.build(run_id, records, rules.options):
-        if readiness and not whole.over:
+        if not whole.over:
             clock = readiness.clock_of(note.logs or list(set(map(_source, records))), whole.last_record_ns)
             log_format.judge_silence(whole, clock.logged_ns, rules.options)
         # A run that is filtered out waits too: it may yet come to match.
-        waits = holding and _waits(note, _status(whole), holding)
+        waits = may_wait and _waits(note, _status(whole), readiness)
         if rules.keeping:
             note.trace_ids.append(bytes.fromhex(whole.trace.trace_id))
             note.ready += () if waits else [bytes.fromhex(whole.trace.root.span_id)]
@@ -160,7 +151,7 @@ def wanted_runs(
         yield run
         built.findings.extend(run.findings)
     if whole is None and not (
-        rules.keeping and holding and _waits(note, RunStatus("going", note.last_ns), holding)
+        rules.keeping and may_wait and _waits(note, RunStatus("going", note.last_ns), readiness)
     ):
         built.records_without_trace += len(records)
         message = f"a run's {count(len(records), 'record')} can make no span"

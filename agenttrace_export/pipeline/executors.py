@@ -1,12 +1,12 @@
-"""Where tasks run: in this process, in a pool, or on a Dask cluster."""
+"""Where tasks run: in this process or on a Dask cluster. `workers` has the pool of local processes."""
 
-import os
 import time
 import traceback
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Executor, Future, wait
-from typing import Any, TypeVar
+from concurrent.futures import Future, wait
+from functools import partial
+from typing import TypeVar
 
 from agenttrace_export.model.errors import FatalError, import_extra, reason
 from agenttrace_export.model.text import public_url
@@ -30,9 +30,10 @@ class WorkerError(Exception):
         return f"a worker crashed:\n{self.args[1]}"
 
 
-def _guarded(function: Callable[..., T], *args: Any) -> T:
+def guarded(work: Callable[[], T]) -> T:
+    """Do some work in another process, and raise only what can be sent back."""
     try:
-        return function(*args)
+        return work()
     except (FatalError, MemoryError):
         raise
     except Exception as error:
@@ -40,59 +41,31 @@ def _guarded(function: Callable[..., T], *args: Any) -> T:
 
 
 class Runner:
-    """Runs tasks on an executor, or with none in this process. `ahead` results may wait for their reader."""
+    """Runs tasks in this process. A subclass runs them elsewhere."""
 
-    def __init__(self, executor: Executor | None = None, ahead: int = 1) -> None:
-        self._executor = executor
-        self._ahead = ahead
+    _ahead = 1
+    """How many results may wait for their reader."""
 
     def map(
         self, function: Callable[[Task], T], tasks: Iterable[Task], one_at_a_time: Callable[[], bool] = bool
     ) -> Iterator[tuple[Task, T]]:
         """Yield results in the order of their tasks. `Executor.map` would hold all of them at once."""
-        pending: deque[tuple[Task, Future[T]]] = deque()
+        pending: deque[tuple[Task, Callable[[], T]]] = deque()
         for task in tasks:
-            pending.append((task, self._submit(function, task)))
+            pending.append((task, self.start(partial(function, task))))
             if len(pending) >= self._ahead or one_at_a_time():
-                task, future = pending.popleft()
-                yield task, self._result(future)
+                task, result = pending.popleft()
+                yield task, result()
         while pending:
-            task, future = pending.popleft()
-            yield task, self._result(future)
+            task, result = pending.popleft()
+            yield task, result()
 
-    def call(self, function: Callable[..., T], *args: Any) -> T:
-        return self._result(self._submit(function, *args))
+    def call(self, function: Callable[..., T], *args: object) -> T:
+        return self.start(partial(function, *args))()
 
-    def _submit(self, function: Callable[..., T], *args: Any) -> Future[T]:
-        if self._executor:
-            return self._executor.submit(_guarded, function, *args)
-        future: Future[T] = Future()
-        future.set_result(function(*args))
-        return future
-
-    def _result(self, future: Future[T]) -> T:
-        return future.result()
-
-    def close(self) -> None:
-        if self._executor:
-            self._executor.shutdown(cancel_futures=True)
-
-
-def usable_cores() -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    try:
-        # A container sees all of its host's cores, whatever its quota.
-        with open("/sys/fs/cgroup/cpu.max") as limit:
-            quota, period = map(int, limit.read().split())
-    except (OSError, ValueError):
-        return cores
-    return max(1, min(cores, -(-quota // period)))
-
-
-def pool(workers: int) -> Runner:
-    from agenttrace_export.pipeline.workers import WorkerPool
-
-    return Runner(WorkerPool(workers), ahead=workers + workers // 2)
+    def start(self, work: Callable[[], T]) -> Callable[[], T]:
+        """Returns a function that waits for the result."""
+        return work
 
 
 class Cluster(Runner):
@@ -103,8 +76,11 @@ class Cluster(Runner):
             self._client = distributed.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
         except (OSError, ValueError) as error:
             raise FatalError(f"cannot reach the Dask scheduler {self._name}: {reason(error)}") from error
-        threads = sum(self._client.nthreads().values())
-        super().__init__(self._client.get_executor(pure=False), ahead=max(2 * threads, 4))
+        self._ahead = max(2 * sum(self._client.nthreads().values()), 4)
+        self._executor = self._client.get_executor(pure=False)
+
+    def start(self, work: Callable[[], T]) -> Callable[[], T]:
+        return partial(self._result, self._executor.submit(guarded, work))
 
     def _result(self, future: Future[T]) -> T:
         had_workers_at = time.monotonic()
@@ -121,6 +97,5 @@ class Cluster(Runner):
             raise FatalError(f"the Dask cluster at {self._name} failed: {reason(error)}") from error
 
     def close(self) -> None:
-        assert self._executor
         self._executor.shutdown(wait=False)
         self._client.close(timeout=_CONNECT_SECONDS)

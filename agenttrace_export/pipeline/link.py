@@ -22,41 +22,32 @@ class Stream(Struct, frozen=True):
     """Its linker's state, as an earlier pass left it."""
 
 
-class LinkTask(Struct, frozen=True):
-    streams: list[Stream]
-    scratch: Scratch
-    saves: bool
-    """Whether a later pass will go on from this one."""
-
-
-class LinkResult(Struct, frozen=True):
-    files: list[SpillFile]
-    saved: dict[bytes, bytes]
-
-
-def link_tasks(streams: Iterable[Stream], scratch: Scratch, *, saves: bool) -> Iterator[LinkTask]:
-    group: list[Stream] = []
+def in_tasks(streams: Iterable[Stream]) -> Iterator[list[Stream]]:
+    task: list[Stream] = []
     size = 0
     for stream in streams:
-        group.append(stream)
+        task.append(stream)
         size += sum(sum(stretch.sizes) for stretch in stream.stretches)
         if size >= TASK_BYTES:
-            yield LinkTask(group, scratch, saves)
-            group, size = [], 0
-    if group:
-        yield LinkTask(group, scratch, saves)
+            yield task
+            task, size = [], 0
+    if task:
+        yield task
 
 
-def link(task: LinkTask) -> LinkResult:
-    writer, saved = SpillWriter(task.scratch), {}
-    for stream in task.streams:
+def link(
+    scratch: Scratch, streams: list[Stream], *, save: bool
+) -> tuple[list[SpillFile], dict[bytes, bytes]]:
+    """Spill the streams' records by run. With `save`, also return the state of each stream's linker."""
+    writer, states = SpillWriter(scratch), {}
+    for stream in streams:
         linking = StreamLinker(stream.key, stream.saved)
-        for records in in_order(task.scratch, stream.stretches):
+        for records in in_order(scratch, stream.stretches):
             for key, group in linking.by_run(records):
                 writer.add(key, group)
-        if task.saves:
-            saved[stream.key] = linking.linker.save()
-    return LinkResult(writer.finish(), saved)
+        if save:
+            states[stream.key] = linking.linker.save()
+    return writer.finish(), states
 
 
 class StreamLinker:

@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Generator, Iterator, Mapping
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TypeVar
 
 from agenttrace_export.formats import flink
@@ -13,15 +13,16 @@ from agenttrace_export.model.diagnostics import Code, Diagnostic, Findings
 from agenttrace_export.model.options import InputOptions, Selection, SpanOptions, WaitTimes, WorkOptions
 from agenttrace_export.model.runs import TraceCounts
 from agenttrace_export.model.text import count, listing
-from agenttrace_export.pipeline import executors, spill
-from agenttrace_export.pipeline.build import BuildRules, BuildTask, Built, Consumer, build
+from agenttrace_export.pipeline import spill
+from agenttrace_export.pipeline.build import BuildRules, Built, Consumer, build
 from agenttrace_export.pipeline.copies import without_copies
-from agenttrace_export.pipeline.executors import Runner
-from agenttrace_export.pipeline.link import Stream, link, link_tasks
+from agenttrace_export.pipeline.executors import Cluster, Runner
+from agenttrace_export.pipeline.link import Stream, in_tasks, link
 from agenttrace_export.pipeline.readiness import Clock, Readiness
-from agenttrace_export.pipeline.scanned import Scanned
+from agenttrace_export.pipeline.scan import Scanned
 from agenttrace_export.pipeline.scratch import Scratch
 from agenttrace_export.pipeline.streams import Stretch, join_copies
+from agenttrace_export.pipeline.workers import WorkerPool, usable_cores
 from agenttrace_export.read.discover import Discovery, discover
 from agenttrace_export.read.pieces import PIECE_BYTES, divide
 from agenttrace_export.read.sources import Source
@@ -79,7 +80,7 @@ class Pass:
         """Whether every run has been built, so that the counts are totals."""
         self._observer = observer
         self._resources = ExitStack()
-        self._runner: Runner | None = None
+        self._runner: Cluster | WorkerPool | None = None
 
     def run(
         self, next_consumer: Callable[[], Consumer[T]], one_at_a_time: Callable[[], bool] = bool
@@ -108,8 +109,8 @@ class Pass:
         scratch = self.scratch
         total, done = sum((source.size or 0) - source.start for source in sources), 0
         self._observer.progress("Reading", done, total)
-        files = list(divide(source for source in sources if source.size is not None))
-        pipes = list(divide(source for source in sources if source.size is None))
+        files = list(divide([source for source in sources if source.size is not None]))
+        pipes = list(divide([source for source in sources if source.size is None]))
         for groups, runner in ((files, self._runner_for(len(files))), (pipes, Runner())):
             for size in self.scanned.scan(groups, runner, scratch):
                 done += size
@@ -126,11 +127,11 @@ class Pass:
         With `saved`, the linkers go on from those states, and their new states are returned.
         """
         streams = (Stream(key, each, (saved or {}).get(key)) for key, each in sorted(self.streams.items()))
-        tasks = list(link_tasks(streams, self.scratch, saves=saved is not None))
+        tasks, link_some = list(in_tasks(streams)), partial(link, self.scratch, save=saved is not None)
         states: dict[bytes, bytes] = {}
-        for _, linked in self._runner_for(len(tasks)).map(link, tasks):
-            self.scanned.files += linked.files
-            states |= linked.saved
+        for _, (files, new_states) in self._runner_for(len(tasks)).map(link_some, tasks):
+            self.scanned.files += files
+            states |= new_states
         return states
 
     def build(
@@ -146,10 +147,12 @@ class Pass:
         )
         total, done = sum(file.offsets[-1] for file in scanned.files), 0
         runner = self._runner_for(total // spill.PARTITION_BYTES if total > POOL_SPILL_BYTES else 1)
-        tasks = (BuildTask(each, scratch, rules, next_consumer()) for each in self._partitions(runner))
-        for task, (value, built) in runner.map(build, tasks, one_at_a_time):
+        tasks = ((each, next_consumer()) for each in self._partitions(runner))
+        for (partition, _), (value, built) in runner.map(
+            partial(build, scratch, rules), tasks, one_at_a_time
+        ):
             self.built.add(built)
-            done += task.partition.size
+            done += partition.size
             self.finished = done == total
             yield value, built
             self._observer.progress("Building", done, total)
@@ -168,11 +171,11 @@ class Pass:
         if self._runner is None:
             # The spill comes first, so that it is removed after the workers have ended.
             _ = self.scratch
-            workers = self.options.work.workers or executors.usable_cores()
+            workers = self.options.work.workers or usable_cores()
             if self.options.work.scheduler:
-                self._runner = executors.Cluster(self.options.work.scheduler)
+                self._runner = Cluster(self.options.work.scheduler)
             elif workers > 1 and tasks > 1:
-                self._runner = executors.pool(workers)
+                self._runner = WorkerPool(workers)
             else:
                 return Runner()
             self._resources.callback(self._runner.close)

@@ -1,9 +1,9 @@
-"""What may leave: which runs are kept, and what is taken out of them. Every command's traces pass here."""
+"""What may leave: which runs are kept, and what is added to or taken out of them. All traces pass here."""
 
+from fnmatch import fnmatchcase
 from functools import partial
 from hashlib import sha256
 
-from agenttrace_export.formats.annotate import annotate
 from agenttrace_export.formats.base import Run
 from agenttrace_export.formats.otlp.records import OWN_SCOPES
 from agenttrace_export.model import attributes as attr
@@ -11,10 +11,14 @@ from agenttrace_export.model.options import Selection, SpanOptions
 from agenttrace_export.model.runs import TraceCounts
 from agenttrace_export.model.text import count
 from agenttrace_export.model.trace import Attributes, Trace, change_attributes
+from agenttrace_export.model.usage import MODEL_OPERATIONS, is_model_call
 from agenttrace_export.otlp.allowed import KEYS, is_dropped
-from agenttrace_export.otlp.conventions import genai_content
+from agenttrace_export.otlp.conventions import OPERATIONS, genai_content
 from agenttrace_export.pipeline.masking import hash_key, mask_run
 
+_OPENINFERENCE_KINDS = dict.fromkeys(MODEL_OPERATIONS, "LLM") | {
+    operation: str(kind) for kind, operation in OPERATIONS[attr.OI_KIND].items()
+}
 # What `--openinference` may have copied into each of these attributes.
 _COPIES = {
     attr.OI_INPUT: (attr.TOOL_ARGUMENTS, attr.INPUT_MESSAGES, attr.AT_ARGUMENTS),
@@ -36,7 +40,7 @@ def apply_policy(run: Run, selection: Selection, options: SpanOptions, counts: T
         counts.sampled_out += 1
         counts.fragments_sampled_out += trace.fragment
         return None
-    annotate(trace, options)
+    _annotate(trace, options)
     # Masking comes first, so that it learns of every key, even from an attribute that is then dropped.
     mask_run(run, options)
     if options.drop_attributes:
@@ -91,6 +95,26 @@ def in_sample(trace: Trace, share: float) -> bool:
     # Hashed again, because an id that a log gave may be a counter.
     draw = int.from_bytes(sha256(trace.trace_id.encode()).digest()[:8], "big")
     return draw < share * 2**64 or trace.outcome == "failed"
+
+
+def _annotate(trace: Trace, options: SpanOptions) -> None:
+    """Add the attributes that options ask for. What the log itself says is never overwritten."""
+    if not (options.providers or options.openinference or options.business_key_as_conversation_id):
+        return
+    for span in trace.spans:
+        attributes = span.attributes
+        operation = str(attributes.get(attr.OPERATION))
+        if is_model_call(attributes) or attr.AT_SUMS_CALLS in attributes or operation == "invoke_agent":
+            for glob, provider in options.providers:
+                if fnmatchcase(span.model, glob):
+                    attributes.setdefault(attr.PROVIDER, provider)
+        if options.business_key_as_conversation_id and trace.key:
+            attributes.setdefault(attr.CONVERSATION_ID, attributes.get(attr.FLINK_BUSINESS_KEY, trace.key))
+        if options.openinference:
+            attributes.setdefault(attr.OI_KIND, _OPENINFERENCE_KINDS.get(operation, "CHAIN"))
+            # Phoenix would file a tool's arguments as its schema, and show no input.
+            if attr.TOOL_ARGUMENTS in attributes:
+                attributes.setdefault(attr.OI_INPUT, attributes[attr.TOOL_ARGUMENTS])
 
 
 def drop_attributes(trace: Trace, globs: tuple[str, ...]) -> None:

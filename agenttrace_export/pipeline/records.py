@@ -2,7 +2,7 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from itertools import chain
 from typing import Any
@@ -15,7 +15,8 @@ from agenttrace_export.model.diagnostics import Code, Finding, Findings
 from agenttrace_export.model.options import SpanOptions
 from agenttrace_export.model.positions import Position
 from agenttrace_export.model.text import count
-from agenttrace_export.read.listener import Listener, offer
+from agenttrace_export.model.times import widened
+from agenttrace_export.read.listener import Listener
 from agenttrace_export.read.pieces import Section
 from agenttrace_export.read.reader import PRINTED_LINE
 from agenttrace_export.read.syntax import Syntax
@@ -36,19 +37,20 @@ SYNTAX = Syntax(
     loggers=[logger for log_format in FORMATS for logger in log_format.loggers],
 )
 
+Add = Callable[[bytes, list[Any]], None]
+
 
 class Sink:
-    """Takes the records of one section, a few at a time. This one keeps them."""
+    """Takes the records of one section, a few at a time, by the key of their run or their stream.
 
-    def __init__(self) -> None:
+    With no functions to pass them to, it keeps them.
+    """
+
+    def __init__(self, add_run: Add | None = None, add_stream: Add | None = None) -> None:
         self.runs: dict[bytes, list[Any]] = defaultdict(list)
         self.streams: dict[bytes, list[Any]] = defaultdict(list)
-
-    def add_run(self, key: bytes, records: list[Any]) -> None:
-        self.runs[key] += records
-
-    def add_stream(self, key: bytes, records: list[Any]) -> None:
-        self.streams[key] += records
+        self.add_run = add_run or (lambda key, records: self.runs[key].extend(records))
+        self.add_stream = add_stream or (lambda key, records: self.streams[key].extend(records))
 
 
 def group_key(format_index: int, name: str) -> bytes:
@@ -73,6 +75,8 @@ class RecordCounts(Struct):
     """What was wrong with the first malformed record."""
     printed_lines: int = 0
     gave_up_at: Position | None = None
+    period: tuple[int, int] | None = None
+    """The times of about its earliest and its latest record."""
     unusable: dict[Unusable, tuple[Position, int]] = field(default_factory=dict)
     """The first position and the number of each kind of record that can make no span."""
 
@@ -112,6 +116,7 @@ class RecordLoop(Listener):
         findings: Findings,
         max_malformed: int | None = None,
     ) -> None:
+        super().__init__(SYNTAX)
         self._parsers = parsers
         self._source, self._offset = start.source, start.offset
         self._sink = sink
@@ -120,20 +125,19 @@ class RecordLoop(Listener):
         self._all_runs: list[dict[str, list[Any]]] = [defaultdict(list) for _ in parsers]
         self._all_streams: list[dict[str, list[Any]]] = [defaultdict(list) for _ in parsers]
         self._held_bytes = 0
-        self._writer = ""
         self._prefer(0)
         self.counts = RecordCounts()
 
     def read(self, section: Section) -> None:
         with suppress(_GaveUp):
-            section.read(SYNTAX, self)
+            section.read(self)
         self._hand_over()
 
     def read_values(self, values: Iterable[Mapping[str, Any]]) -> None:
         """Take records that are already decoded. The line of each is its place among them."""
         for line, value in enumerate(values, 1):
             try:
-                if not offer(self, json.dumps(dict(value)).encode(), line):
+                if not self.offer(json.dumps(dict(value)).encode(), line):
                     self.foreign(line)
             except (ValueError, TypeError, RecursionError) as error:
                 self.malformed(str(error), line)
@@ -144,7 +148,7 @@ class RecordLoop(Listener):
             self.counts.unusable.clear()
         self._hand_over()
 
-    def accept(self, text: bytes, line: int) -> bool:
+    def accept(self, text: bytes, line: int, writer: str) -> bool:
         position = Position(self._source, self._offset, line)
         if (parsed := self._parse(text, position)) is None:
             parsed = self._try_every_format(text, position)
@@ -153,7 +157,7 @@ class RecordLoop(Listener):
             self._runs[run_id].append(record)
             return True
         if type(parsed) is Unlinked:
-            stream = parsed.stream + self._writer if parsed.by_order else parsed.stream
+            stream = parsed.stream + WRITER_MARK + writer if writer and parsed.by_order else parsed.stream
             self._streams[stream].append(parsed.record)
         elif isinstance(parsed, (list, chain)):
             for item in parsed:
@@ -187,9 +191,6 @@ class RecordLoop(Listener):
         if self._held_bytes > _HELD_BYTES:
             self._hand_over()
 
-    def written_by(self, writer: str) -> None:
-        self._writer = writer and WRITER_MARK + writer
-
     def _at(self, line: int) -> Position:
         return Position(self._source, self._offset, line)
 
@@ -211,13 +212,13 @@ class RecordLoop(Listener):
         self.counts.records += 1
 
     def _hand_over(self) -> None:
+        counts = self.counts
         for held, add in ((self._all_runs, self._sink.add_run), (self._all_streams, self._sink.add_stream)):
             for index, groups in enumerate(held):
-                if not groups:
-                    continue
                 prefix = group_key(index, "")
                 for name, records in groups.items():
                     add(prefix + name.encode(), records)
-                self.counts.records += sum(map(len, groups.values()))
+                    counts.records += len(records)
+                    counts.period = widened(counts.period, records[0].time_ns, records[-1].time_ns)
                 groups.clear()
         self._held_bytes = 0

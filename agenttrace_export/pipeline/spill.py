@@ -31,8 +31,6 @@ MAX_RUN_BYTES = 256 << 20
 # A group is some records of one run: this header, the run's key, and the records as one MessagePack array.
 _HEADER = struct.Struct("<III")  # The sizes of the key and of the array, and the number of records.
 encode = msgspec.msgpack.Encoder().encode
-
-
 _DECODERS = [msgspec.msgpack.Decoder(list[each.record_type]).decode for each in FORMATS]  # type: ignore[name-defined]
 
 
@@ -87,17 +85,15 @@ class SpillWriter:
         self._size += len(group)
         self._formats.add(key[0])
         if self._size >= FILE_BYTES:
-            self._flush()
+            self.finish()
 
     def finish(self) -> list[SpillFile]:
+        """Write what is held as a file. Returns every file so far."""
         if self._size:
-            self._flush()
+            offsets = array("I", accumulate(map(len, self._buckets), initial=0))
+            self._files.append(SpillFile(self._scratch.write(self._buckets), offsets, self._formats))
+            self._buckets, self._size = [bytearray() for _ in range(BUCKETS)], 0
         return self._files
-
-    def _flush(self) -> None:
-        offsets = array("I", accumulate(map(len, self._buckets), initial=0))
-        self._files.append(SpillFile(self._scratch.write(self._buckets), offsets, self._formats))
-        self._buckets, self._size = [bytearray() for _ in range(BUCKETS)], 0
 
 
 def partitions(files: list[SpillFile]) -> Iterator[Partition]:

@@ -6,12 +6,13 @@ from itertools import chain, groupby, islice, product
 from operator import attrgetter, gt, lt
 from typing import Any
 
-from msgspec import Struct
+from msgspec import Struct, field
 
-from agenttrace_export.model.positions import NOWHERE, Position
+from agenttrace_export.model.positions import Position
 from agenttrace_export.pipeline.records import WRITER_MARK, split_key
 from agenttrace_export.pipeline.scratch import Scratch
 from agenttrace_export.pipeline.spill import FILE_BYTES, decoder_for, encode
+from agenttrace_export.read.pieces import Section
 
 # A stretch is read whole, and one of each log that overlaps in time is in memory at once.
 _STRETCH_BYTES = 1 << 20
@@ -31,7 +32,10 @@ class Stretch(Struct, array_like=True):
     log: str
     earliest_ns: int
     latest_ns: int
-    sizes: list[int]
+    last_ns: int
+    sizes: list[int] = field(default_factory=list)
+    unwritten: bytearray = field(default_factory=bytearray)
+    """Its arrays, until they are in the file."""
     file: str = ""
     start: int = 0
     steps_back: int = 0
@@ -42,56 +46,41 @@ class Stretch(Struct, array_like=True):
         return self.earliest_ns <= other.latest_ns and other.earliest_ns <= self.latest_ns
 
 
-class _OpenStretch(Struct):
-    stretch: Stretch
-    last_ns: int
-    arrays: bytearray = bytearray()
-
-
 class StreamWriter:
     def __init__(self, scratch: Scratch) -> None:
         self._scratch = scratch
-        self._section, self._log = NOWHERE, ""
-        self._open: dict[bytes, _OpenStretch] = {}
-        self._unwritten: list[_OpenStretch] = []
+        self._open: dict[tuple[bytes, Position], Stretch] = {}
+        self._held: list[Stretch] = []
         self._size = 0
         self._written: list[Stretch] = []
 
-    def begin(self, section: Position, log: str) -> None:
-        """What is added from now on comes from this section."""
-        self._section, self._log, self._open = section, log, {}
-
-    def add(self, stream: bytes, records: list[Any]) -> None:
-        times = list(map(_time, records))
-        current = self._open.get(stream)
-        if current is None or len(current.arrays) > _STRETCH_BYTES:
-            stretch = Stretch(stream, self._section, self._log, times[0], times[0], [])
-            current = self._open[stream] = _OpenStretch(stretch, times[0])
-            self._unwritten.append(current)
-        stretch, array = current.stretch, encode(records)
+    def add(self, section: Section, stream: bytes, records: list[Any]) -> None:
+        times, array, key = list(map(_time, records)), encode(records), (stream, section.start)
+        stretch = self._open.get(key)
+        if stretch is None or len(stretch.unwritten) > _STRETCH_BYTES:
+            stretch = self._open[key] = Stretch(*key, section.name, times[0], times[0], times[0])
+            self._held.append(stretch)
         stretch.earliest_ns = min(stretch.earliest_ns, min(times))
         stretch.latest_ns = max(stretch.latest_ns, max(times))
-        before, current.last_ns = [current.last_ns, *times], times[-1]
+        before, stretch.last_ns = [stretch.last_ns, *times], times[-1]
         stretch.steps_back += sum(map(gt, before, times))
         stretch.steps_forward += sum(map(lt, before, times))
         stretch.sizes.append(len(array))
-        current.arrays += array
+        stretch.unwritten += array
         self._size += len(array)
         if self._size >= FILE_BYTES:
-            self._flush()
+            self.finish()
 
     def finish(self) -> list[Stretch]:
-        if self._size:
-            self._flush()
+        """Write what is held as a file. Returns every stretch so far."""
+        if self._held:
+            file, start = self._scratch.write(each.unwritten for each in self._held), 0
+            for stretch in self._held:
+                stretch.file, stretch.start, stretch.unwritten = file, start, bytearray()
+                start += sum(stretch.sizes)
+            self._written += self._held
+            self._open, self._held, self._size = {}, [], 0
         return self._written
-
-    def _flush(self) -> None:
-        file, start = self._scratch.write(each.arrays for each in self._unwritten), 0
-        for current in self._unwritten:
-            current.stretch.file, current.stretch.start = file, start
-            self._written.append(current.stretch)
-            start += len(current.arrays)
-        self._open, self._unwritten, self._size = {}, [], 0
 
 
 def may_be_same(stream: bytes, other: bytes) -> bool:

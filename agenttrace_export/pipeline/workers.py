@@ -1,4 +1,4 @@
-"""A pool of worker processes, as an `Executor`.
+"""A pool of worker processes.
 
 The standard library's pool does not fit. Forking is unsafe beside gRPC, spawning reruns a script that has
 no `__main__` guard, and its workers share one result pipe, on which the parent waits for ever if a worker
@@ -13,12 +13,13 @@ import sys
 import threading
 import traceback
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from queue import SimpleQueue
 from typing import Any, TypeVar
 
 from agenttrace_export.model.errors import FatalError
+from agenttrace_export.pipeline.executors import Runner, guarded
 from agenttrace_export.pipeline.garbage import collect_rarely
 
 T = TypeVar("T")
@@ -27,11 +28,23 @@ T = TypeVar("T")
 _LAUNCH = f"import sys; sys.path[:] = sys.argv[1:]; import {__package__}.scan, {__name__} as it; it.serve()"
 
 
-class WorkerPool(ThreadPoolExecutor):
+def usable_cores() -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    try:
+        # A container sees all of its host's cores, whatever its quota.
+        with open("/sys/fs/cgroup/cpu.max") as limit:
+            quota, period = map(int, limit.read().split())
+    except (OSError, ValueError):
+        return cores
+    return max(1, min(cores, -(-quota // period)))
+
+
+class WorkerPool(Runner):
     """Each thread hands a task to an idle process, and waits for its answer."""
 
     def __init__(self, size: int) -> None:
-        super().__init__(size)
+        self._ahead = size + size // 2
+        self._threads = ThreadPoolExecutor(size)
         self._processes: list[subprocess.Popen[bytes]] = []
         self._idle: SimpleQueue[subprocess.Popen[bytes]] = SimpleQueue()
         for _ in range(size):
@@ -46,8 +59,8 @@ class WorkerPool(ThreadPoolExecutor):
             self._processes.append(process)
             self._idle.put(process)
 
-    def submit(self, function: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
-        return super().submit(self._call, pickle.dumps((function, args, kwargs)))
+    def start(self, work: Callable[[], T]) -> Callable[[], T]:
+        return self._threads.submit(self._call, pickle.dumps(work)).result
 
     def _call(self, task: bytes) -> Any:
         process = self._idle.get()
@@ -67,12 +80,12 @@ class WorkerPool(ThreadPoolExecutor):
             raise error
         return result
 
-    def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
-        """With `cancel_futures`, work under way is abandoned too."""
-        super().shutdown(wait and not cancel_futures, cancel_futures=cancel_futures)
+    def close(self) -> None:
+        """Work under way is abandoned."""
+        self._threads.shutdown(wait=False, cancel_futures=True)
         for process in self._processes:
             process.kill()
-        super().shutdown()
+        self._threads.shutdown()
         for process in self._processes:
             with suppress(OSError), process:
                 pass
@@ -92,7 +105,7 @@ def serve() -> None:
     answers = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
     collect_rarely()
-    tasks: SimpleQueue[tuple[Callable[..., Any], Any, Any]] = SimpleQueue()
+    tasks: SimpleQueue[Callable[[], Any]] = SimpleQueue()
 
     def receive() -> None:
         # The pipe closes when the parent dies, however it dies, and that ends us even in mid-task.
@@ -107,12 +120,10 @@ def serve() -> None:
 
     threading.Thread(target=receive, daemon=True).start()
     while True:
-        function, args, kwargs = tasks.get()
         try:
-            answer = pickle.dumps((None, function(*args, **kwargs)))
+            answer = pickle.dumps((None, guarded(tasks.get())))
         except Exception as error:
             answer = pickle.dumps((error, None))
-        del function, args, kwargs
         with suppress(BrokenPipeError):
             answers.write(answer)
             answers.flush()

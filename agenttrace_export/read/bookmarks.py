@@ -7,7 +7,7 @@ from hashlib import blake2b
 
 from msgspec import structs
 
-from agenttrace_export.read.cursor import LOOKBEHIND, Cursor
+from agenttrace_export.read.cursor import LOOKBEHIND
 from agenttrace_export.read.opening import OpenSource
 from agenttrace_export.read.sources import Bookmark
 
@@ -90,10 +90,6 @@ class BookmarkIndex:
             if cursor.offset < offset:
                 return
             tail = digest(cursor.behind())
-            yield from (
-                (each, each.unfinished or _goes_on(cursor)) for each in bookmarks if each.tail == tail
-            )
-
-
-def _goes_on(cursor: Cursor) -> bool:
-    return cursor.fill(1) > 0 or cursor.error is not None
+            for each in bookmarks:
+                if each.tail == tail:
+                    yield each, each.unfinished or cursor.fill(1) > 0 or cursor.error is not None

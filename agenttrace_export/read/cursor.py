@@ -69,6 +69,15 @@ class Cursor:
             if searched >= limit or self.fill(min(2 * searched + 1, limit)) == searched:
                 return min(searched, limit)
 
+    def peek_line(self, limit: int) -> bytes:
+        return self.peek(self.line_size(limit))
+
+    def lines(self, limit: int) -> Iterator[bytes]:
+        """Move on line by line. A line that is longer than `limit` comes in parts."""
+        while line := self.peek_line(limit):
+            self.advance(len(line))
+            yield line
+
     def match(self, pattern: re.Pattern[bytes]) -> int:
         """How many bytes `pattern` matches here; 0 if it does not."""
         match = pattern.match(self.buffer, self.position)
@@ -84,10 +93,6 @@ class Cursor:
             block = self.peek(size)
             self.advance(size)
             yield block
-
-    def skip_until(self, offset: int) -> None:
-        while size := min(offset - self.offset, self.fill(1)):
-            self.advance(size)
 
     def skip_to(self, pattern: re.Pattern[bytes], *, growing: bool) -> None:
         """Move to the next match of a pattern that opens with a brace, line break or NUL, or to the end."""

@@ -16,6 +16,7 @@ import orjson
 _PART_BYTES = 16 << 10
 # journalctl prints "[4.2K blob data]" in place of a message that it leaves out, or in JSON, null.
 LEFT_OUT = b" blob data]"
+_TRUE = ("true", True)
 
 Fields = dict[str, Any]
 
@@ -135,12 +136,13 @@ def _without_inner_times(text: bytes) -> bytes:
 
 def _unwrap_json(line: bytes) -> Frame | None:
     try:
-        fields = _decoder()(line)
-        frame = (
-            (_shipper(fields) or _docker(fields) or _journal(fields) or _layout(fields)) if fields else None
-        )
+        if not (fields := _decoder()(line)):
+            return None
+        frame = _shipper(fields) or _docker(fields) or _journal(fields) or _layout(fields)
     except (ValueError, TypeError, RecursionError):
         return None
+    if frame and not frame.partial:
+        frame.text = frame.text.rstrip(b"\r\n")
     if frame and "log" not in fields and b'{"' not in frame.text:
         frame.wrapper = line
     return frame
@@ -153,12 +155,12 @@ def _shipper(fields: Fields) -> Frame | None:
     if tag := fields.get("logtag") or fields.get("_p"):
         partial = tag == "P"
     elif "partial_message" in fields:
-        partial = _is_true(fields["partial_message"]) and not _is_true(fields.get("partial_last"))
+        partial = fields["partial_message"] in _TRUE and fields.get("partial_last") not in _TRUE
     else:
         # A part from Docker's file has no mark but its size, which grows a little where it cut a character.
         partial = _PART_BYTES <= len(text) <= _PART_BYTES + 12 and not text.endswith(b"\n")
     stream = str(fields.get("stream") or fields.get("source") or "")
-    return Frame(text if partial else text.rstrip(b"\r\n"), _shipped_from(fields), stream, partial)
+    return Frame(text, _shipped_from(fields), stream, partial)
 
 
 def _shipped_text(fields: Fields) -> bytes | None:
@@ -187,18 +189,12 @@ def _name(pod: Fields, what: str) -> Any:
     return nested.get("name", "") if type(nested) is dict else pod.get(f"{what}_name", "")
 
 
-def _is_true(value: object) -> bool:
-    return value in ("true", True)
-
-
 def _docker(fields: Fields) -> Frame | None:
     """Docker's json-file driver. Only the last part of a line has the line break."""
     text, stream = fields.get("log"), fields.get("stream")
     if type(text) is not str or type(stream) is not str:
         return None
-    if text.endswith("\n"):
-        return Frame(text.encode().rstrip(b"\r\n"), "", stream)
-    return Frame(text.encode(), "", stream, partial=True)
+    return Frame(text.encode(), "", stream, partial=not text.endswith("\n"))
 
 
 def _journal(fields: Fields) -> Frame | None:
@@ -207,8 +203,8 @@ def _journal(fields: Fields) -> Frame | None:
         return None
     message = fields.get("MESSAGE", "")
     text = LEFT_OUT if message is None else message.encode() if type(message) is str else bytes([*message])
-    partial = _is_true(fields.get("CONTAINER_PARTIAL_MESSAGE")) or fields.get("_LINE_BREAK") == "line-max"
-    return Frame(text if partial else text.rstrip(b"\r\n"), "", str(fields.get("CONTAINER_ID", "")), partial)
+    partial = fields.get("CONTAINER_PARTIAL_MESSAGE") in _TRUE or fields.get("_LINE_BREAK") == "line-max"
+    return Frame(text, "", str(fields.get("CONTAINER_ID", "")), partial)
 
 
 def _layout(fields: Fields) -> Frame | None:
@@ -218,5 +214,5 @@ def _layout(fields: Fields) -> Frame | None:
         # or if the key is `log`, which is all that Fluent Bit makes of a line that it tails.
         text = fields.get(key)
         if type(text) is str and (key == "log" or '{"' in text or not _LOGGER_KEYS.isdisjoint(fields)):
-            return Frame(text.encode().rstrip(b"\r\n"))
+            return Frame(text.encode())
     return None

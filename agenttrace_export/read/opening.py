@@ -10,7 +10,7 @@ from hashlib import blake2b
 from typing import BinaryIO
 
 from agenttrace_export.model.errors import reason
-from agenttrace_export.read import collector, decoding
+from agenttrace_export.read import decoding
 from agenttrace_export.read.cursor import LOOKBEHIND, Cursor
 from agenttrace_export.read.sources import STDIN, Bookmark, Source
 from agenttrace_export.read.storage import open_binary
@@ -33,9 +33,9 @@ class Contents:
             if (compressions := compressions + 1) > MAX_COMPRESSIONS:
                 raise OSError(f"compressed more often than the limit of {MAX_COMPRESSIONS} times")
             head, blocks = decoding.with_head(meter(decoding.decompressed(blocks, compression)))
-        self.from_collector = collector.is_framed(head)
+        self.from_collector = decoding.is_from_collector(head)
         if self.from_collector:
-            head, blocks = decoding.with_head(meter(collector.json_lines(blocks)))
+            head, blocks = decoding.with_head(meter(decoding.collector_lines(blocks)))
             encoding = "utf-8"
         self.archive = decoding.archive_of(head)
         encoding = codecs.lookup(encoding or decoding.encoding_of(head)).name
@@ -57,7 +57,7 @@ class Contents:
             first = max(start - LOOKBEHIND, 0)
             self.file.seek(first)
             cursor = Cursor(_exactly(self.file, end - first), first)
-        cursor.skip_until(start)
+        deque(cursor.blocks_until(start), maxlen=0)
         cursor.line = 1
         return cursor
 

@@ -19,11 +19,9 @@ from agenttrace_export.read.bookmarks import digest, head_digest
 from agenttrace_export.read.channels import MAX_GAP_BYTES, Channels, UnwrappedLine
 from agenttrace_export.read.cursor import LOOKAHEAD, Cursor
 from agenttrace_export.read.framings import LEFT_OUT, any_prefix, is_torn_frame, unwrap
-from agenttrace_export.read.listener import Listener, offer
-from agenttrace_export.read.measure import NOT_A_RECORD, TOO_DEEP, BrokenJsonError, measure
-from agenttrace_export.read.repair import repair
+from agenttrace_export.read.listener import Listener
+from agenttrace_export.read.repair import NOT_A_RECORD, TOO_DEEP, BrokenJsonError, measure, repair
 from agenttrace_export.read.sources import Bookmark
-from agenttrace_export.read.syntax import Syntax
 
 # The largest real records are a few megabytes of untruncated conversation.
 MAX_RECORD_BYTES = 64 << 20
@@ -62,10 +60,10 @@ class Reader:
     """
 
     def __init__(
-        self, cursor: Cursor, syntax: Syntax, listener: Listener, growing: bool = False, rotated: bool = False
+        self, cursor: Cursor, listener: Listener, growing: bool = False, rotated: bool = False
     ) -> None:
         self._cursor = cursor
-        self._syntax = syntax
+        self._syntax = listener.syntax
         self._listener = listener
         self._growing = growing
         self._headless_from = MAX_GAP_BYTES if rotated else 0
@@ -74,8 +72,9 @@ class Reader:
         self._line_with_nuls = 0
         """Whatever stands around the NUL bytes, that line counts as one lost record."""
         self._channels = Channels(MAX_RECORD_BYTES)
-        self._writer = ""
         self._outer: Reader | None = None
+        self._writer = ""
+        """If this reads the text inside a frame: the reader that found it, and the writer that it names."""
         self._depth = 0
         self._in_damage = False
         self._in_host_log: bool | None = None
@@ -90,14 +89,17 @@ class Reader:
         cursor = self._cursor
         if bookmark.held:
             before = Cursor(cursor.blocks_until(bookmark.offset), cursor.offset)
-            again = Reader(before, self._syntax, Listener())
+            again = Reader(before, Listener(self._syntax))
             again._channels, again._in_host_log = self._channels, True
             again._take_all()
             self._channels.expire(cursor.offset)
         self._in_host_log, self._in_damage = bookmark.in_host_log, bookmark.in_damage
 
-    def read(self, next_file: Iterable[bytes] = ()) -> "Reader":
-        """`next_file` has the lines of the file that the log went on in, after a rotation."""
+    def read(self, next_file: Iterable[bytes] = ()) -> int:
+        """Returns how many line breaks were read, up to any split record that has not ended.
+
+        `next_file` has the lines of the file that the log went on in, after a rotation.
+        """
         cursor, channels = self._cursor, self._channels
         with suppress(_StillGrowing):
             if self._in_host_log is None:
@@ -106,12 +108,7 @@ class Reader:
             if channels.earliest():
                 self._finish_split_records(next_file)
         self._take_written(channels.expire(cursor.offset) if self._growing else channels.finish())
-        return self
-
-    @property
-    def lines(self) -> int:
-        """The line breaks read, up to any split record that has not ended."""
-        return (self._channels.earliest() or self._cursor).line - 1
+        return (channels.earliest() or cursor).line - 1
 
     def bookmark(self, head: bytes, *, cut_short: bool) -> Bookmark:
         """Where to go on later, in a log that begins with `head`."""
@@ -154,17 +151,15 @@ class Reader:
         for size in (LOOKAHEAD, 16 * LOOKAHEAD, _BANNER_BYTES):
             text = cursor.peek(size).removeprefix(codecs.BOM_UTF8)
             if syntax.opening.match(text):
-                return _is_from_kubernetes(cursor.peek(cursor.line_size(MAX_RECORD_BYTES)))
-            if any(self._shows_host_log(line.rstrip(b"\r")) for line in set(text.split(b"\n"))):
+                return _is_from_kubernetes(cursor.peek_line(MAX_RECORD_BYTES))
+            lines = {line.rstrip(b"\r") for line in text.split(b"\n")}
+            if any(syntax.host_line.match(line) or unwrap(line) for line in lines):
                 return True
             if size > LOOKAHEAD and syntax.opening.search(text):
                 return False
         if self._growing and len(text) < _BANNER_BYTES and b"{" not in text[: text.rfind(b"\n")]:
             raise _StillGrowing
         return False
-
-    def _shows_host_log(self, line: bytes) -> bool:
-        return bool(self._syntax.host_line.match(line) or unwrap(line))
 
     def _take_clean_lines(self) -> None:
         cursor, accept = self._cursor, self._listener.accept
@@ -179,7 +174,7 @@ class Reader:
             for number, text in enumerate(lines, cursor.line):
                 if not text.isascii():
                     text.decode()
-                if not accept(text, number):
+                if not accept(text, number, ""):
                     break
             else:
                 number, text = number + text.endswith(b"\n"), b""
@@ -199,37 +194,31 @@ class Reader:
                 break
             if frame := unwrap(text):
                 channels.last_unwrapped = text
-                for written in channels.add(frame, number, offset):
-                    self._take_inner(written)
-            elif not self._take_at_once("", text, number):
+                self._take_written(channels.add(frame, number, offset))
+            elif not self._take_at_once(text, number, self._writer):
                 break
             number += 1
             offset += len(whole)
-        self._set_writer("")
         cursor.position += offset - start
         cursor.line = number
 
-    def _take_written(self, written: list[UnwrappedLine]) -> None:
-        for each in written:
-            self._take_inner(each)
-        self._set_writer("")
+    def _take_written(self, lines: list[UnwrappedLine]) -> None:
+        """Read what stood inside the framings. Unless a line is clean, it is read as a log of its own."""
+        for written in lines:
+            line, writer = written.line, self._writer if self._outer else written.writer
+            if written.wrapper and self._take_at_once(written.wrapper, line, writer):
+                continue
+            if self._take_at_once(written.text, line, writer):
+                continue
+            if self._depth == _MAX_READERS:
+                self._report("framings nested too deeply", line)
+                continue
+            inner = Reader(Cursor([written.text], 0, line), self._listener)
+            inner._outer, inner._writer, inner._depth = self, writer, self._depth + 1
+            inner._in_host_log, inner._channels.last_unwrapped = True, self._channels.last_unwrapped
+            inner.read()
 
-    def _take_inner(self, written: UnwrappedLine) -> None:
-        """Read what stood inside the framings. Unless it is clean, it is read as a log of its own."""
-        if written.wrapper and self._take_at_once(written.writer, written.wrapper, written.line):
-            return
-        if self._take_at_once(written.writer, written.text, written.line):
-            return
-        if self._depth == _MAX_READERS:
-            self._report("framings nested too deeply", written.line)
-            return
-        self._set_writer(written.writer)
-        inner = Reader(Cursor([written.text], 0, written.line), self._syntax, self._listener)
-        inner._in_host_log, inner._outer, inner._depth = True, self, self._depth + 1
-        inner._channels.last_unwrapped = self._channels.last_unwrapped
-        inner.read()
-
-    def _take_at_once(self, writer: str, text: bytes, line: int) -> bool:
+    def _take_at_once(self, text: bytes, line: int, writer: str) -> bool:
         """Take a line that is one record, after a marker or alone, or that has none. Else return False."""
         if text[:1] != b"{":
             if not (marker := self._syntax.marker.search(text)):
@@ -239,19 +228,12 @@ class Reader:
                     self._report(_HEADLESS, line)
                 return not self._syntax.opening.search(text)
             text = text[marker.end() :]
-        if writer != self._writer:
-            self._set_writer(writer)
         try:
             if not text.isascii():
                 text.decode()
-            return self._listener.accept(text, line)
+            return self._listener.accept(text, line, writer)
         except (ValueError, RecursionError):
             return False
-
-    def _set_writer(self, writer: str) -> None:
-        if writer != self._writer and not self._outer:
-            self._writer = writer
-            self._listener.written_by(writer)
 
     def _step(self) -> None:
         cursor = self._cursor
@@ -275,7 +257,7 @@ class Reader:
         else:
             new_line = cursor.at_line_start and cursor.line != self._broken_line
             if not self._in_damage or (new_line and first != b"}" and not self._in_host_log):
-                line = cursor.peek(cursor.line_size(_SEARCH_BYTES))
+                line = cursor.peek_line(_SEARCH_BYTES)
                 was_record = _BINARY.search(line) or _is_headless(line)
                 self._report(NOT_A_RECORD if was_record else PRINTED_LINE, cursor.line)
             self._skip_damage(1)
@@ -317,7 +299,7 @@ class Reader:
         cursor = self._cursor
         if not cursor.match(any_prefix()):
             return False
-        whole = cursor.peek(cursor.line_size(MAX_RECORD_BYTES))
+        whole = cursor.peek_line(MAX_RECORD_BYTES)
         if whole.endswith(_OPENS_OBJECT):
             # If the object's other lines have no prefix, this one only looked like a framing.
             following = cursor.peek(len(whole) + 1)[len(whole) :]
@@ -382,7 +364,7 @@ class Reader:
         if _is_from_kubernetes(text) and self._take_frame(text, line, offset):
             return
         try:
-            known = offer(self._listener, text, line)
+            known = self._listener.offer(text, line, self._writer)
         except (ValueError, RecursionError) as error:
             if not self._take_json_frame(text, line, offset) and expected:
                 self._report(TOO_DEEP if isinstance(error, RecursionError) else str(error), line)

@@ -7,7 +7,7 @@ import psutil
 import pytest
 
 from agenttrace_export import export
-from agenttrace_export.pipeline import executors, passes, spill
+from agenttrace_export.pipeline import passes, spill
 from agenttrace_export.read import pieces
 from agenttrace_export.testing import Fault, Receiver
 from tests.benchmarks import untraced
@@ -77,7 +77,7 @@ def test_an_overgrown_bucket_is_split_and_loses_nothing(tmp_path, monkeypatch):
 
 
 def test_small_input_starts_no_pool(monkeypatch):
-    monkeypatch.setattr(executors, "pool", lambda workers: pytest.fail("a pool was started"))
+    monkeypatch.setattr(passes, "WorkerPool", lambda workers: pytest.fail("a pool was started"))
     assert export(REACT, dry_run=True, workers=8).spans_assembled == 74
 
 

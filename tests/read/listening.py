@@ -8,25 +8,27 @@ from agenttrace_export.pipeline.records import SYNTAX
 from agenttrace_export.read.bookmarks import BookmarkIndex
 from agenttrace_export.read.cursor import Cursor
 from agenttrace_export.read.discover import discover
+from agenttrace_export.read.listener import Listener
 from agenttrace_export.read.opening import open_source
 from agenttrace_export.read.pieces import divide, sections
 from agenttrace_export.read.reader import Reader
 
 
-class Collector:
+class Collector(Listener):
     """A listener that keeps the records."""
 
     def __init__(self):
+        super().__init__(SYNTAX)
         self.records, self.lines, self.writers, self.faults = [], [], [], []
-        self.writer, self.lines_before, self.bookmark = "", 0, None
+        self.lines_before, self.bookmark = 0, None
         self.shares = []
 
-    def accept(self, text, line):
+    def accept(self, text, line, writer):
         record = json.loads(text)
         if known := isinstance(record, dict) and "eventType" in record:
             self.records.append(record)
             self.lines.append(self.lines_before + line)
-            self.writers.append(self.writer)
+            self.writers.append(writer)
         return known
 
     def malformed(self, message, line):
@@ -37,12 +39,6 @@ class Collector:
 
     repaired = foreign
 
-    def advanced(self, size):
-        pass
-
-    def written_by(self, writer):
-        self.writer = writer
-
     def read(self, path, *, growing=False):
         """Go on from the bookmark of the pass before, which the file must still fit."""
         source = replace(source_of(path), growing=growing, bookmark=self.bookmark)
@@ -51,7 +47,7 @@ class Collector:
         self.bookmark = None
         for task in divide([source]):
             for section in (each for piece in task for each in sections(piece, InputOptions(), ("*.log",))):
-                section.read(SYNTAX, self)
+                section.read(self)
                 assert section.fault is None
                 self.shares.append(len(self.records) - sum(self.shares))
                 self.lines_before += section.lines
@@ -78,5 +74,5 @@ def recognised(path, *bookmarks):
 def collect(data, block=1 << 18):
     collector = Collector()
     blocks = (data[at : at + block] for at in range(0, len(data), block))
-    assert Reader(Cursor(blocks), SYNTAX, collector).read().lines == data.count(b"\n")
+    assert Reader(Cursor(blocks), collector).read() == data.count(b"\n")
     return collector

@@ -12,8 +12,7 @@ from hypothesis import strategies as st
 from agenttrace_export import assemble_traces, export
 from agenttrace_export.model.options import InputOptions
 from agenttrace_export.pipeline import spill
-from agenttrace_export.pipeline.records import SYNTAX
-from agenttrace_export.read import measure, pieces, reader
+from agenttrace_export.read import pieces, reader, repair
 from agenttrace_export.read.sources import Piece
 from tests.read.listening import Collector, collect, source_of
 from tests.read.wrapping import cri, docker, main_log
@@ -77,7 +76,7 @@ def test_every_intact_record_survives_any_corruption(tmp_path_factory, texts, se
 
 def fault_in(piece, listener):
     for section in pieces.sections(piece, InputOptions(), ()):
-        section.read(SYNTAX, listener)
+        section.read(listener)
     return section.fault
 
 
@@ -115,7 +114,7 @@ def test_a_file_that_is_emptied_in_mid_read_is_a_fault(tmp_path, monkeypatch, re
     section = next(parts) if moment == "within a piece" else None
     path.write_bytes(bytes(len(data)) + LINES[0] if refilled else b"")
     section = section or next(parts)
-    section.read(SYNTAX, Collector())
+    section.read(Collector())
     assert "shrank" in section.fault
 
 
@@ -216,7 +215,7 @@ def test_deep_nesting_costs_at_most_its_record(tmp_path, depth, codes):
 
 @pytest.mark.parametrize("unit", [b'{"timestamp":', b'{"timestamp":\n', b'{"timestamp":"x', b'{"id":[1,'])
 def test_recovery_looks_at_each_byte_a_bounded_number_of_times(monkeypatch, unit):
-    looked, decode = [], measure._DECODER.raw_decode
+    looked, decode = [], repair._DECODER.raw_decode
 
     def counting(window):
         try:
@@ -225,7 +224,7 @@ def test_recovery_looks_at_each_byte_a_bounded_number_of_times(monkeypatch, unit
             looked.append(error.pos)
             raise
 
-    monkeypatch.setattr(measure._DECODER, "raw_decode", counting)
+    monkeypatch.setattr(repair._DECODER, "raw_decode", counting)
     data = (unit * 400 + b"!\n") * 20
     assert collect(data + LINES[0]).records == RECORDS[:1]
     assert sum(looked) < 80 * len(data)
