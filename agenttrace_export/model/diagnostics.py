@@ -91,9 +91,7 @@ class Findings:
     def add(self, finding: Finding) -> None:
         if finding.once:
             kind = finding.code, finding.message
-            first = self._once.setdefault(kind, finding)
-            if finding.position and (first.position is None or finding.position < first.position):
-                self._once[kind] = finding
+            self._once[kind] = min(self._once.get(kind, finding), finding, key=_input_order)
             return
         self._counts[finding.code] += 1
         listed = self._listed.setdefault(finding.code, [])

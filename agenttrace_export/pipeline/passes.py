@@ -147,10 +147,9 @@ class Pass:
         )
         total, done = sum(file.offsets[-1] for file in scanned.files), 0
         runner = self._runner_for(total // spill.PARTITION_BYTES if total > POOL_SPILL_BYTES else 1)
+        build_one = partial(build, scratch, rules)
         tasks = ((each, next_consumer()) for each in self._partitions(runner))
-        for (partition, _), (value, built) in runner.map(
-            partial(build, scratch, rules), tasks, one_at_a_time
-        ):
+        for (partition, _), (value, built) in runner.map(build_one, tasks, one_at_a_time):
             self.built.add(built)
             done += partition.size
             self.finished = done == total

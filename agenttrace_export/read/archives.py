@@ -11,9 +11,9 @@ from typing import IO, Any
 
 from agenttrace_export.model.errors import FatalError, reason
 from agenttrace_export.read.decoding import BlockFile, blocks_of
-from agenttrace_export.read.names import Search
+from agenttrace_export.read.discover import holds_records
+from agenttrace_export.read.names import Search, is_named_like_a_log
 from agenttrace_export.read.opening import Contents, OpenSource
-from agenttrace_export.read.sniffing import holds_records, is_named_like_a_log
 
 # A CI artifact that holds a support bundle that holds an archive of each node.
 MAX_NESTING = 3

@@ -1,7 +1,8 @@
-"""Finding the files that the user's paths name."""
+"""Finding the files that the user's paths name. A file such as taskmanager.log is told by what it holds."""
 
 import errno
 import os
+import re
 import stat
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -9,13 +10,29 @@ from typing import Any
 
 from agenttrace_export.model.errors import FatalError, reason
 from agenttrace_export.model.text import public_url
-from agenttrace_export.read.names import Search
-from agenttrace_export.read.sniffing import is_named_like_a_log, source_holds_records
+from agenttrace_export.read.decoding import blocks_of
+from agenttrace_export.read.names import Search, is_named_like_a_log
+from agenttrace_export.read.opening import Contents, open_source
 from agenttrace_export.read.sources import STDIN, Source
 from agenttrace_export.read.storage import filesystem, is_url, serves_ranges
 
 # A worker process would open a different file under these paths, so they are read as pipes.
 _PER_PROCESS_PATHS = ("/dev/std", "/dev/fd/", "/proc/")
+
+# Fields that only an agent's record has, plain or escaped in a JSON string. One pattern would be far slower.
+_VALUE = rb'\\*"\s{0,9}:\s{0,9}\\*"'
+_SIGNS = (
+    rb"eventType%b(?:_|org\.apache\.flink\.agents\.|flink_agents\.)" % _VALUE,
+    rb"inputRunId" + _VALUE,
+    rb"surface%b(?:operational|cognitive|contextual)\b" % _VALUE,
+)
+# Plain OTLP/JSON is taken only by its name, since it may be the --output of this very command.
+_COLLECTOR_SIGN = rb'"resourceSpans":\[\{'
+_LONGEST_SIGN = 128
+
+# A follower searches again and again. For each file: its stamp and size when last seen, and the answer.
+_answers: dict[tuple[str, int | None], tuple[bytes | None, int, bool]] = {}
+_MOST_ANSWERS = 50_000
 
 
 @dataclass(frozen=True)
@@ -62,7 +79,7 @@ def _local(path: str, search: Search) -> Iterator[tuple[object, Source]]:
             search.pass_over(f"{source.name} (not a regular file; name it to read it)")
         elif source.fault in (os.strerror(errno.ENOENT), os.strerror(errno.ELOOP)):
             search.pass_over(f"{source.name} (a link to nothing)")
-        elif known or source_holds_records(source):
+        elif known or _source_holds_records(source):
             yield identity, source
         else:
             search.pass_over(source.name)
@@ -118,7 +135,7 @@ def _remote(url: str, search: Search) -> Iterator[tuple[object, Source]]:
             location = f"{url.rstrip('/')}/{name[len(path) :].lstrip('/')}"
             known = search.takes(name)
             source = _object(location, entry, searched=True) if known or is_named_like_a_log(name) else None
-            if source and (known or source_holds_records(source)):
+            if source and (known or _source_holds_records(source)):
                 yield location, source
             else:
                 search.pass_over(public_url(location))
@@ -133,3 +150,37 @@ def _object(url: str, info: dict[str, Any], *, searched: bool) -> Source:
     # An ETag tells the versions of one object apart, and not two objects.
     stamp = f"{name} {size} {tag}".encode(errors="backslashreplace") if tag else None
     return Source(name, url, size, searched=searched, seekable=serves_ranges(url, size), stamp=stamp)
+
+
+def holds_records(contents: Contents, blocks: Iterable[bytes]) -> bool:
+    """Reads `blocks` of the contents as far as the first record."""
+    signs, before = (_COLLECTOR_SIGN,) if contents.from_collector else _SIGNS, b""
+    for block in blocks:
+        text = before + block
+        if any(re.search(sign, text) for sign in signs):
+            return True
+        before = text[-_LONGEST_SIGN:]
+    return False
+
+
+def _source_holds_records(source: Source) -> bool:
+    """Whether a file holds records. One that cannot be read counts too, so that reading it reports why."""
+    key = source.location, source.inode
+    stamp, size, answer = _answers.get(key, (None, 0, False))
+    if answer or not source.size or (stamp and stamp == source.stamp):
+        return answer
+    try:
+        with open_source(source, None) as contents:
+            if contents.file and size < source.size:
+                contents.file.seek(max(size - _LONGEST_SIGN, 0))
+                answer = holds_records(contents, blocks_of(contents.file))
+            else:
+                answer = holds_records(contents, contents.blocks)
+    except (EOFError, FileNotFoundError):  # It is being compressed, or was rotated away just now.
+        return False
+    except Exception:  # Each decompressor and storage client raises its own kinds.
+        return True
+    if len(_answers) > _MOST_ANSWERS:
+        _answers.clear()
+    _answers[key] = source.stamp, source.size, answer
+    return answer

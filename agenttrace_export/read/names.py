@@ -11,6 +11,8 @@ _DATE = r"20\d\d-?[01]\d-?[0-3]\d|[01]\d-[0-3]\d-20\d\d"
 _DATE_IN_NAME = re.compile(rf"[._-]({_DATE})([T._-][\d._:Z-]*)?(-size|-time)?(?=\.[A-Za-z]+$)")
 _ARCHIVE = re.compile(r"\.(zip|tar(\.(gz|bz2|xz|zst|zstd))?|tgz|tbz2?|txz|tzst)$", re.IGNORECASE)
 _COMPRESSED = re.compile(r"\.(gz|bz2|xz|zst|zstd|zip|tgz|tbz2?|txz|tzst)$", re.IGNORECASE)
+# Only files of these names are opened to look for records: closing a state file would release our lock on it.
+_LOG_NAME = r"(?!\._)(.*\.(log|out|err|txt|json|ndjson|pb|binpb|proto)|syslog|messages|stdout|stderr)"
 
 # Enough to see what kind of directory it was.
 _LISTED = 10
@@ -49,6 +51,10 @@ def unrotated(name: str, *, dates: bool = True) -> str:
     """A name without what rotation and compression added after its extension, and with `dates` before it."""
     name = _SUFFIXES.sub("", name, count=1)
     return _DATE_IN_NAME.sub("", name, count=1) if dates else name
+
+
+def is_named_like_a_log(path: str) -> bool:
+    return re.fullmatch(_LOG_NAME, unrotated(path.rpartition("/")[2]), re.I) is not None
 
 
 def sounds_compressed(name: str) -> bool:

@@ -14,9 +14,10 @@ from msgspec.structs import replace
 from agenttrace_export.model.errors import FatalError
 from agenttrace_export.model.options import InputOptions
 from agenttrace_export.model.positions import Position
-from agenttrace_export.read import channels, decoding
+from agenttrace_export.read import channels
 from agenttrace_export.read.bookmarks import digest
 from agenttrace_export.read.cursor import Cursor
+from agenttrace_export.read.decoding import archive_of, compression_of, is_from_collector
 from agenttrace_export.read.framings import PREFIX, unwrap
 from agenttrace_export.read.listener import Listener
 from agenttrace_export.read.names import Search, sounds_compressed, unrotated
@@ -83,9 +84,8 @@ def _lines_of(source: Source | None) -> Iterator[bytes]:
     """The whole lines of a file. Any error is reported when the file itself is read."""
     if source:
         with suppress(Exception), open_source(source, None) as contents:
-            yield from takewhile(
-                lambda line: line[-1:] == b"\n", Cursor(contents.blocks).lines(MAX_RECORD_BYTES)
-            )
+            lines = Cursor(contents.blocks).lines(MAX_RECORD_BYTES)
+            yield from takewhile(lambda line: line.endswith(b"\n"), lines)
 
 
 def _head_of(source: Source) -> bytes:
@@ -97,9 +97,7 @@ def _head_of(source: Source) -> bytes:
 
 
 def _is_compressed(head: bytes) -> bool:
-    return bool(
-        decoding.compression_of(head) or decoding.archive_of(head) or decoding.is_from_collector(head)
-    )
+    return bool(compression_of(head) or archive_of(head) or is_from_collector(head))
 
 
 class Section(Struct):
@@ -186,9 +184,8 @@ def sections(
         elif source.bookmark:
             yield replace(section, bookmark=source.bookmark)
         else:
-            yield from _members(
-                source, contents, Search(patterns + options.include), options.encoding, scratch
-            )
+            search = Search(patterns + options.include)
+            yield from _members(source, contents, search, options.encoding, scratch)
 
 
 def _extent(piece: Piece, contents: Contents, is_first: bool) -> range | None:

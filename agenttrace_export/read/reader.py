@@ -153,7 +153,7 @@ class Reader:
             if syntax.opening.match(text):
                 return _is_from_kubernetes(cursor.peek_line(MAX_RECORD_BYTES))
             lines = {line.rstrip(b"\r") for line in text.split(b"\n")}
-            if any(syntax.host_line.match(line) or unwrap(line) for line in lines):
+            if any(re.match(syntax.host_line, line) or unwrap(line) for line in lines):
                 return True
             if size > LOOKAHEAD and syntax.opening.search(text):
                 return False
@@ -320,7 +320,7 @@ class Reader:
         return frame is not None
 
     def _take_host_line(self) -> bool:
-        if not self._cursor.match(self._syntax.host_line):
+        if not self._cursor.match(re.compile(self._syntax.host_line)):
             return False
         self._in_host_log, self._in_damage = True, False
         self._search_line(bare_records=False)
@@ -410,7 +410,7 @@ class Reader:
         self._cursor.advance(size)
         if not self._cursor.at_line_start:
             restart = self._syntax.restart_among_frames if self._in_host_log else self._syntax.restart
-            self._cursor.skip_to(restart, growing=self._growing)
+            self._cursor.skip_to(re.compile(restart), growing=self._growing)
 
 
 def _is_headless(line: bytes) -> bool:

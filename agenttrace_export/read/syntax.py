@@ -15,7 +15,7 @@ _NEW_TEXT = rb"[\n\0](?=[^\s}\]\0])"
 
 
 class Syntax:
-    """Its patterns are compiled on first use: that takes milliseconds, and a sound plain log needs one."""
+    """Patterns are compiled where they are first used: that takes milliseconds, and a sound log needs few."""
 
     def __init__(self, keys: Iterable[str], loggers: Iterable[str]) -> None:
         """`keys` are those that a record can open with, and `loggers` the names after which one appears."""
@@ -23,6 +23,12 @@ class Syntax:
         names = "|".join(map(_however_shortened, loggers)).encode() or b"(?!)"
         # A logger's name, and then a record, or at least the end of Log4j's usual prefix.
         self._marker = rb'(?:%b)(?![\w.$])(?:[^\n"]{0,200}?(?=\{\s*(?:"|$))|\s*\[[^\]\n]{0,999}\] - )' % names
+        self.host_line = rb'%b|[^\n"]{0,1000}?%b' % (_ANY_LOGGER, self._marker)
+        """A line of an application's own log."""
+        self.restart = _NEW_TEXT + b"|" + self._opening
+        """Where to try again after damage: an opening, or what precedes a new line of text."""
+        self.restart_among_frames = _NEW_TEXT + rb'|\{\s{0,200}"[^"\n]{1,200}"\s{0,9}:'
+        """The same where a frame may follow. A layout can be set to open with any key."""
 
     @cached_property
     def opening(self) -> re.Pattern[bytes]:
@@ -30,24 +36,9 @@ class Syntax:
         return re.compile(self._opening)
 
     @cached_property
-    def restart(self) -> re.Pattern[bytes]:
-        """Where to try again after damage: an opening, or what precedes a new line of text."""
-        return re.compile(_NEW_TEXT + b"|" + self._opening)
-
-    @cached_property
-    def restart_among_frames(self) -> re.Pattern[bytes]:
-        """The same where a frame may follow. A layout can be set to open with any key."""
-        return re.compile(_NEW_TEXT + rb'|\{\s{0,200}"[^"\n]{1,200}"\s{0,9}:')
-
-    @cached_property
     def marker(self) -> re.Pattern[bytes]:
         """What precedes a record on a line of an application's own log. Search one line at a time."""
         return re.compile(self._marker)
-
-    @cached_property
-    def host_line(self) -> re.Pattern[bytes]:
-        """A line of an application's own log."""
-        return re.compile(rb'%b|[^\n"]{0,1000}?%b' % (_ANY_LOGGER, self._marker))
 
 
 def _however_shortened(logger: str) -> str:
