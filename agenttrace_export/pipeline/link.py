@@ -35,9 +35,7 @@ def in_tasks(streams: Iterable[Stream]) -> Iterator[list[Stream]]:
         yield task
 
 
-def link(
-    scratch: Scratch, streams: list[Stream], *, save: bool
-) -> tuple[list[SpillFile], dict[bytes, bytes]]:
+def link(scratch: Scratch, streams: list[Stream], save: bool) -> tuple[list[SpillFile], dict[bytes, bytes]]:
     """Spill the streams' records by run. With `save`, also return the state of each stream's linker."""
     writer, states = SpillWriter(scratch), {}
     for stream in streams:

@@ -98,7 +98,7 @@ class SpillWriter:
 
 def partitions(files: list[SpillFile]) -> Iterator[Partition]:
     """Stretches of buckets of about `PARTITION_BYTES`, or single buckets where they are larger."""
-    totals = [sum(offsets) for offsets in zip(*(file.offsets for file in files), strict=True)]
+    totals = list(map(sum, zip(*(file.offsets for file in files), strict=True)))
     first = 0
     for last in range(1, len(totals)):
         size = totals[last] - totals[first]

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from fnmatch import translate
+from functools import cache
 
 # What rotation and compression add to a name: ".1", ".2026-01-31", "-20260131", ".gz".
 _SUFFIXES = re.compile(r"([._-]\d[\d._T:Z-]*(size|time)?)?(\.(gz|bz2|xz|zst|zstd))?$")
@@ -23,10 +24,9 @@ class Search:
 
     def __init__(self, patterns: Sequence[str]) -> None:
         # A glob with a slash is held against the end of the path, and any other against the name.
-        self._name = _any_of([glob for glob in patterns if "/" not in glob])
-        self._path = _any_of(
-            [f"*/{glob.removeprefix('**/').lstrip('/')}" for glob in patterns if "/" in glob]
-        )
+        names = [glob for glob in patterns if "/" not in glob]
+        paths = [f"*/{glob.removeprefix('**/').lstrip('/')}" for glob in patterns if "/" in glob]
+        self._name, self._path = _any_of(*names), _any_of(*paths)
         self.passed_over: list[str] = []
         """The first few."""
         self.passed_over_count = 0
@@ -61,5 +61,6 @@ def sounds_compressed(name: str) -> bool:
     return _COMPRESSED.search(name) is not None
 
 
-def _any_of(globs: list[str]) -> re.Pattern[str]:
+@cache
+def _any_of(*globs: str) -> re.Pattern[str]:
     return re.compile("|".join(map(translate, globs)) or "(?!)")
