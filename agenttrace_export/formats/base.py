@@ -1,6 +1,6 @@
 """What a log format provides to the pipeline, and the rules that all formats share."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Protocol
 
 from msgspec import Struct, ValidationError
@@ -120,3 +120,21 @@ def root_span(trace_id: str, run_id: str, agent: str | None, start_ns: int, end_
 def span_finding(code: Code, span: Span, position: Position, execution_id: str) -> Finding:
     message = f"{quote(span.name)} (execution {quote(execution_id)}) {_PROBLEMS[code]}"
     return Finding(code, message, position, execution_id)
+
+
+def unusable_parents(parents: Mapping[str, str | None]) -> dict[str, Code]:
+    """The ids that must hang from the root instead: orphans, and the lowest id on each cycle."""
+    unusable: dict[str, Code] = {}
+    seen: set[str] = set()
+    for start in parents:
+        path: list[str] = []
+        node: str | None = start
+        while node is not None and node in parents and node not in seen:
+            seen.add(node)
+            path.append(node)
+            node = parents[node]
+        if node in path:
+            unusable[min(path[path.index(node) :])] = Code.PARENT_CYCLE
+        elif node is not None and node not in parents:
+            unusable[path[-1]] = Code.MISSING_PARENT
+    return unusable

@@ -410,3 +410,9 @@ def test_an_end_whose_duration_is_no_number_is_timed_by_its_start(duration):
 def test_a_version_that_a_shipper_turned_into_text_is_still_known():
     as_text = [event | {"schema_version": "3"} for event in logged(RECORDER_V3)]
     assert spans_in(assemble_traces(as_text)) == spans_in(assemble_traces(logged(RECORDER_V3)))
+
+
+def test_a_start_that_claims_to_end_its_run_leaves_it_unfinished():
+    marks = {"recorder": "agenttrace-export", "schema_version": 3, "ends_run": True}
+    trace, _ = built(record(5, parent="gone", method="m", status="start") | marks)
+    assert trace.outcome == "unfinished"

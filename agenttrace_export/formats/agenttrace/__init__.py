@@ -1,12 +1,14 @@
 """AgentTrace: three-surface logs, in the envelope, the paper's logger's and the parent-id dialects."""
 
+from functools import partial
+
 from agenttrace_export.formats.agenttrace.build import build_runs
-from agenttrace_export.formats.agenttrace.parse import KEYS, parser
+from agenttrace_export.formats.agenttrace.parse import KEYS, parse
 from agenttrace_export.formats.agenttrace.records import AgentTraceRecord
 from agenttrace_export.formats.base import Format
 
 FORMAT = Format(
-    parser=parser,
+    parser=lambda name, options: partial(parse, options),
     record_type=AgentTraceRecord,
     build=build_runs,
     file_patterns=("*.jsonl",),

@@ -5,17 +5,15 @@ from operator import attrgetter
 
 from msgspec import structs
 
-from agenttrace_export.formats.agenttrace import conventions
-from agenttrace_export.formats.agenttrace.nesting import families, nest
-from agenttrace_export.formats.agenttrace.pairing import Node
+from agenttrace_export.formats.agenttrace.nesting import Node, families, nest, span_id_of, trace_id_of
 from agenttrace_export.formats.agenttrace.records import CONTEXTUAL, PAPER, START, AgentTraceRecord, identity
 from agenttrace_export.formats.agenttrace.repeats import Requests
-from agenttrace_export.formats.agenttrace.spans import ORIGIN, SpanMaker
-from agenttrace_export.formats.base import Run, conclude
+from agenttrace_export.formats.agenttrace.spans import SpanMaker, session, usage_span
+from agenttrace_export.formats.base import Run, conclude, root_span
 from agenttrace_export.model import attributes as attr
 from agenttrace_export.model.options import SpanOptions
 from agenttrace_export.model.positions import NOWHERE
-from agenttrace_export.model.trace import Outcome, Span, SpanEvent, Trace
+from agenttrace_export.model.trace import Origin, Outcome, Span, SpanEvent, Trace
 
 
 def build_runs(logged_id: str, records: list[AgentTraceRecord], options: SpanOptions) -> Iterator[Run]:
@@ -42,26 +40,28 @@ def runs_in(logged_id: str, records: list[AgentTraceRecord]) -> dict[str, list[N
 
 def build_run(run_id: str, nodes: list[Node], options: SpanOptions, last_call_ns: int = 0) -> Run:
     """`last_call_ns` is when the last run of the same logged trace id began."""
-    maker = SpanMaker(run_id, nodes[0].record.joined, options)
-    spans, root_events = _spans(maker, nodes)
     counted = _until_over(nodes)
     tops = _tops_of(counted)
     top = max(tops, key=attrgetter("end_ns"), default=None)
-    trace = _trace(maker, run_id, counted, top, spans)
-    trace.root.events = root_events
+    trace = _root_alone(run_id, nodes[0].record.joined, counted, top)
+    root = trace.root
+    maker = SpanMaker(trace.trace_id, root.span_id, options.max_content_bytes)
+    spans = _spans_under(root, nodes, maker)
+    trace.spans += sorted(spans.values(), key=attrgetter("start_ns", "span_id"))
+    if spans and not (top and top.record.version > 1):
+        # A latency may start a span before any record. Our recorder's root is its top-level call alone.
+        root.start_ns = min(root.start_ns, trace.spans[1].start_ns)
     if _is_fragment(nodes):
-        trace.fragment = trace.root.attributes[attr.AT_FRAGMENT] = True
-        trace.root.name = "events outside any run"
+        trace.fragment = root.attributes[attr.AT_FRAGMENT] = True
+        root.name, trace.agent = "events outside any run", None
         for name in (attr.OPERATION, attr.AGENT_NAME, attr.AT_MODEL_CALLS_PARTIAL):
-            trace.root.attributes.pop(name, None)
-        trace.agent = None
+            root.attributes.pop(name, None)
     else:
-        cause = next((span for span in spans if top and span.span_id == top.span_id), None)
-        conclude(trace, _outcome_of(counted, top), cause)
+        conclude(trace, _outcome_of(counted, top), spans[top.span_id] if top else None)
         if top and top.last.ending:
-            trace.root.attributes[attr.RUN_ENDING] = top.last.ending
+            root.attributes[attr.RUN_ENDING] = top.last.ending
     if options.openinference and len(tops) == 1 and tops[0].is_call:
-        maker.add_run_values(trace.root, tops[0])
+        maker.add_run_values(root, tops[0])
     end_ns = max(node.end_ns for node in nodes)
     return Run(trace, maker.findings, end_ns, _is_over(nodes, top, superseded=end_ns < last_call_ns))
 
@@ -80,35 +80,27 @@ def _moment(record: AgentTraceRecord) -> tuple[int, bool, str]:
     return record.time_ns, record.status != START, record.record_id or ""
 
 
-def _spans(maker: SpanMaker, nodes: list[Node]) -> tuple[list[Span], tuple[SpanEvent, ...]]:
-    """The spans below the root by start time, and the events that belong to the root."""
-    spans: list[Span] = []
-    events: dict[str | None, list[SpanEvent]] = {}
-    with_usage: list[tuple[AgentTraceRecord, Span]] = []
+def _spans_under(root: Span, nodes: list[Node], maker: SpanMaker) -> dict[str, Span]:
+    """By their ids. A node that makes no span becomes an event on its parent's."""
+    spans: dict[str, Span] = {}
+    events: dict[str, list[SpanEvent]] = {}
     for node in nodes:
-        if not node.record.makes_span:
-            events.setdefault(node.parent, []).append(maker.event(node.record))
-            continue
-        span = maker.span(node)
-        span.parent_span_id = node.parent or maker.root_id
-        if node.inferred:
-            span.attributes[attr.AT_PARENT_INFERRED] = True
-        if node.problem:
-            span.attributes[attr.AT_PARENT_ID] = node.record.parent_id or ""
-            maker.report(node.problem, span, node.record)
-        spans.append(span)
-        if (last := node.last).token_usage or node.record.token_usage:
-            with_usage.append((last if last.token_usage else node.record, span))
-    if with_usage:
+        if node.makes_span:
+            spans[node.span_id] = maker.span(node)
+        else:
+            events.setdefault(node.parent or root.span_id, []).append(maker.event(node))
+    for span_id, its in events.items():
+        span = spans.get(span_id, root)
+        span.events = (*its, *span.events)
+    if with_usage := [node for node in nodes if node.last.token_usage or node.record.token_usage]:
         # A call's tokens that its reasoning reports too are counted there.
         reported = {(node.parent, _total(node.last)) for node in nodes if node.last.is_model_call}
-        spans += [
-            maker.usage(of, span) for of, span in with_usage if (span.span_id, _total(of)) not in reported
-        ]
-    for span in spans:
-        if span.span_id in events:
-            span.events = (*events[span.span_id], *span.events)
-    return sorted(spans, key=attrgetter("start_ns", "span_id")), tuple(events.get(None, ()))
+        for node in with_usage:
+            record = node.last if node.last.token_usage else node.record
+            if (node.span_id, _total(record)) not in reported:
+                span = usage_span(record, spans[node.span_id])
+                spans[span.span_id] = span
+    return spans
 
 
 def _total(record: AgentTraceRecord) -> int:
@@ -117,27 +109,28 @@ def _total(record: AgentTraceRecord) -> int:
     return total or (given or 0) + (made or 0)
 
 
-def _trace(maker: SpanMaker, run_id: str, nodes: list[Node], top: Node | None, spans: list[Span]) -> Trace:
-    """The spans under a root that sums up `nodes`. What it reads of them, live export must keep for it."""
-    agent: str | None
+def _root_alone(run_id: str, joined: tuple[str, str] | None, nodes: list[Node], top: Node | None) -> Trace:
+    """A trace of just the root that sums up `nodes`. What it reads of them, live export must keep for it."""
+    first = nodes[0].record
     if top and top.record.version > 1:
         agent, start_ns = top.last.agent, top.start_ns
     else:
         agent = next((node.record.agent for node in nodes if node.record.agent), None)
-        start_ns = min([nodes[0].start_ns, *(span.start_ns for span in spans[:1])])
+        start_ns = nodes[0].start_ns
+    trace_id = trace_id_of(joined[0] if joined else run_id)
+    root = root_span(trace_id, run_id, agent, start_ns, max(node.end_ns for node in nodes))
+    root.parent_span_id = joined and span_id_of(joined[1])
     labelled = sorted(
         (node for node in nodes if node.last.session_id or node.last.user_id),
         key=lambda node: (node is not top, node.last.time_ns),
     )
     session_id = next((node.last.session_id for node in labelled if node.last.session_id), None)
     user_id = next((node.last.user_id for node in labelled if node.last.user_id), None)
-    fields = conventions.session(session_id, user_id)
-    if nodes[0].record.version and not _sees_model_calls(nodes):
-        fields[attr.AT_MODEL_CALLS_PARTIAL] = True
-    root = maker.root(agent, start_ns, max(node.end_ns for node in nodes), fields)
-    service = nodes[0].record.service_name
-    origin = structs.replace(ORIGIN, service_name=service) if service else ORIGIN
-    return Trace(root.trace_id, run_id, origin, agent, session_id, [root, *spans])
+    root.attributes |= {attr.AT_TRACE_ID: run_id, **session(session_id, user_id)}
+    if first.version and not _sees_model_calls(nodes):
+        root.attributes[attr.AT_MODEL_CALLS_PARTIAL] = True
+    origin = Origin(scope="agenttrace", service_name=first.service_name or "agenttrace")
+    return Trace(trace_id, run_id, origin, agent, session_id, [root])
 
 
 def _sees_model_calls(nodes: list[Node]) -> bool:
@@ -162,7 +155,7 @@ def _until_over(nodes: list[Node]) -> list[Node]:
     Our recorder marks the event after which nothing was open. The root may be sent then, so work that
     began afterwards, such as a job that waited in a pool, joins the trace and leaves the root as it is.
     """
-    marked = [node.last.time_ns for node in nodes if node.last.ends_run]
+    marked = [node.last.time_ns for node in nodes if node.last.ends_run and not node.is_open]
     if not marked:
         return nodes
     end_ns = min(marked)
@@ -171,9 +164,7 @@ def _until_over(nodes: list[Node]) -> list[Node]:
 
 def _tops_of(nodes: list[Node]) -> list[Node]:
     """The top-level calls, or the top-level events of a run that has no calls."""
-    candidates = [node for node in nodes if node.is_call] or [
-        node for node in nodes if node.record.makes_span
-    ]
+    candidates = [node for node in nodes if node.is_call] or [node for node in nodes if node.makes_span]
     tops = [node for node in candidates if _is_top(node)]
     if not tops and not nodes[0].record.version:
         # Another logger may name a parent from outside its log. For ours, the top-level call is missing.
@@ -187,7 +178,7 @@ def _outcome_of(nodes: list[Node], top: Node | None) -> Outcome:
         return "unfinished"
     if top and top.last.failure:
         return "failed"
-    troubled = any(node.is_open or (node.last.failure and node.record.makes_span) for node in nodes)
+    troubled = any(node.is_open or (node.last.failure and node.makes_span) for node in nodes)
     return "recovered" if troubled else "completed"
 
 

@@ -31,6 +31,9 @@ RECORDER_NAME = "agenttrace-export"
 SCHEMA_VERSION = 3
 """The version that the recorder writes. Every earlier one is read too."""
 
+TOOL_CALLS = "tool_calls"
+"""In a record's content: the tools that a model asked for. They become parts of its output message."""
+
 COUNT_FIELDS = {
     "prompt_tokens": attr.INPUT_TOKENS,
     "completion_tokens": attr.OUTPUT_TOKENS,

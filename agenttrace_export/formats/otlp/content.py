@@ -16,18 +16,18 @@ from agenttrace_export.otlp.conventions import genai_content
 from agenttrace_export.otlp.cutting import cut_value
 
 
-class ContentFilter:
+class ContentFilter(msgspec.Struct, gc=False):
     """Filters one span or one origin. `left_out` and `cut` then say what it lost."""
 
-    def __init__(self, options: SpanOptions) -> None:
-        self._options = options
-        self.left_out = False
-        self.cut: list[str] = []
+    options: SpanOptions
+    foreign: bool
+    left_out: bool = False
+    cut: list[str] = []
 
-    def origin(self, origin: Origin, *, foreign: bool) -> Origin:
+    def origin(self, origin: Origin) -> Origin:
         """The resource of our own spans holds only what a user chose to put there."""
         resource = origin.resource
-        if foreign and not self._options.capture_content:
+        if self.foreign and not self.options.capture_content:
             resource = {name: value for name, value in resource.items() if describes_a_resource(name)}
             self.left_out = len(resource) < len(origin.resource)
         return structs.replace(
@@ -35,16 +35,16 @@ class ContentFilter:
             service_name=self._mask(origin.service_name),
             resource={name: self._masked(name, value) for name, value in resource.items()},
             resource_schema_url=self._mask(origin.resource_schema_url),
-            scope=self._mask(origin.scope) if foreign else origin.scope,
+            scope=self._mask(origin.scope) if self.foreign else origin.scope,
             scope_version=self._mask(origin.scope_version),
             scope_attributes=self._attributes(origin.scope_attributes),
             scope_schema_url=self._mask(origin.scope_schema_url),
         )
 
-    def span(self, span: Span, *, foreign: bool) -> None:
-        given, options = span.attributes, self._options
+    def span(self, span: Span) -> None:
+        given, options = span.attributes, self.options
         span.attributes = self._attributes(given)
-        if foreign and options.capture_content:
+        if self.foreign and options.capture_content:
             # A copy under another name would undo --drop-attribute.
             wanted = {name: v for name, v in given.items() if not is_dropped(options.drop_attributes, name)}
             for name, value in genai_content(wanted, given.get(attr.OPERATION)).items():
@@ -56,7 +56,7 @@ class ContentFilter:
             link.attributes = self._attributes(link.attributes)
 
     def _attributes(self, given: Attributes) -> Attributes:
-        kept, options = {}, self._options
+        kept, options = {}, self.options
         for name, value in given.items():
             if name in ALLOWED or (type(value) is not str and is_allowed(name, value)):
                 if name in URLS and not options.capture_content:
@@ -69,11 +69,11 @@ class ContentFilter:
         return kept
 
     def _mask(self, text: str) -> str:
-        return mask_text(text, self._options.redact) if self._options.redact else text
+        return mask_text(text, self.options.redact) if self.options.redact else text
 
     def _masked(self, name: str, value: Any) -> Any:
         """Apply `--redact` before a cut can split a match. Names and keys wait until runs are filtered."""
-        if not self._options.redact or (is_allowed(name, value) and name != attr.EXCEPTION_MESSAGE):
+        if not self.options.redact or (is_allowed(name, value) and name != attr.EXCEPTION_MESSAGE):
             return value
         value = rewrite_attribute(name, value, self._mask)
         # A pattern may be written for JSON as the file shows it, quotes and all.
@@ -81,7 +81,7 @@ class ContentFilter:
 
     def _content(self, name: str, value: Any) -> Any:
         value = self._masked(name, value)
-        cut = cut_value(name, value, self._options.max_content_bytes)
+        cut = cut_value(name, value, self.options.max_content_bytes)
         if cut is not value and cut != value:
             self.cut.append(name)
         return cut

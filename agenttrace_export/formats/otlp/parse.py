@@ -1,13 +1,13 @@
 """One OTLP/JSON request to a record for each of its spans."""
 
 from collections.abc import Iterator
-from functools import lru_cache, partial
+from functools import lru_cache
 from itertools import chain
 
 import msgspec
 from msgspec import Raw, Struct, field
 
-from agenttrace_export.formats.base import Parse, Parsed, Unusable, wrong_type
+from agenttrace_export.formats.base import Parsed, Unusable, wrong_type
 from agenttrace_export.formats.otlp.adapters import adapt, from_console, from_jaeger
 from agenttrace_export.formats.otlp.content import ContentFilter
 from agenttrace_export.formats.otlp.records import OWN_SCOPES, SpanRecord, pack
@@ -46,10 +46,6 @@ class _Request(Struct, rename="camel", gc=False):
 KEYS = frozenset({"resourceSpans", "resourceMetrics", "resourceLogs", "resourceProfiles", "resource_spans"})
 
 _decode_request = msgspec.json.Decoder(_Request).decode
-
-
-def parser(name: str, options: SpanOptions) -> Parse:
-    return partial(parse, options)
 
 
 def parse(options: SpanOptions, text: bytes, position: Position) -> Parsed:
@@ -104,8 +100,8 @@ def _records(
                 span.attributes[attr.OPERATION] = as_text(operation)
             if foreign:
                 _add_facts(span, scope)
-            of_span = ContentFilter(options)
-            of_span.span(span, foreign=foreign)
+            of_span = ContentFilter(options, foreign)
+            of_span.span(span)
             left_out, end_ns = of_span.left_out or origin_left_out, max(span.start_ns, span.end_ns)
             record = SpanRecord(end_ns, position, span.span_id, pack(span), packed, left_out, of_span.cut)
             yield span.trace_id, record
@@ -114,8 +110,9 @@ def _records(
 @lru_cache(maxsize=64)
 def _origin(text: OriginText, options: SpanOptions) -> tuple[str, bytes, bool]:
     """The name of the scope, the origin packed without its content, and whether it had any."""
-    origin, of_origin = read_origin(*text), ContentFilter(options)
-    packed = pack(of_origin.origin(origin, foreign=origin.scope not in OWN_SCOPES))
+    origin = read_origin(*text)
+    of_origin = ContentFilter(options, foreign=origin.scope not in OWN_SCOPES)
+    packed = pack(of_origin.origin(origin))
     return origin.scope, packed, of_origin.left_out
 
 
