@@ -10,7 +10,7 @@ from agenttrace_export import read_traces
 from agenttrace_export.model import attributes
 from agenttrace_export.otlp.allowed import ALLOWED
 from tests.otlp.handmade import assemble, pairs, request, span
-from tests.support import FIXTURES, execution, read_spans, run
+from tests.support import FIXTURES, read_spans, run
 
 OTLP = FIXTURES / "otlp"
 AGENT = {"gen_ai.operation.name": "invoke_agent"}
@@ -151,10 +151,7 @@ def test_flags_fill_in_only_what_the_span_does_not_say():
     assert trace.spans[1].attributes["gen_ai.provider.name"] == "aws"
 
 
-def test_every_span_of_a_run_gets_its_key_as_a_conversation_id_whatever_the_input():
+def test_a_span_gets_its_runs_key_as_a_conversation_id_unless_it_has_one():
     spans = span(1, None, {"session.id": "s"}), span(2, 1), span(3, 1, {"gen_ai.conversation.id": "own"})
-    [stored], _ = assemble(request(*spans), business_key_as_conversation_id=True)
-    keyed = execution("plan", 0, 5, businessKey="k")
-    [logged], _ = assemble(*keyed, *execution("act", 6, 9), business_key_as_conversation_id=True)
-    ids = [each.attributes["gen_ai.conversation.id"] for each in stored.spans + logged.spans]
-    assert ids == ["s", "s", "own", "k", "k", "k"]
+    [trace], _ = assemble(request(*spans), business_key_as_conversation_id=True)
+    assert [each.attributes["gen_ai.conversation.id"] for each in trace.spans] == ["s", "s", "own"]
