@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from agenttrace_export import assemble_traces, export, read_traces
-from agenttrace_export.formats.flink.history import NO_HISTORY
+from agenttrace_export.formats.flink.conversation import History
 from agenttrace_export.formats.flink.values import WHOLE
 from agenttrace_export.model.content import fit_json, fit_messages
 from agenttrace_export.pipeline.scratch import Scratch
@@ -181,7 +181,7 @@ def test_phoenix_gets_a_tools_arguments_as_its_input():
 def test_a_long_tool_loop_keeps_the_question_that_began_it(turns, limit):
     question = said("user", "Where is parcel P-7001?")
     earlier = [said("user", "Hello there. " * 9), said("assistant", "Hello. " * 9)] * turns
-    history = NO_HISTORY.plus([said("system", "Rules."), *earlier, question], WHOLE, limit)
+    history = History().plus([said("system", "Rules."), *earlier, question], WHOLE, limit)
     for rounds in range(1, 30):
         history = history.plus([called("x"), said("tool", "In the depot.")], WHOLE, limit)
         kept = json.loads(fit_messages(history.value(limit), limit)[0])

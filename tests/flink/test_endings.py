@@ -120,13 +120,13 @@ def saved_state(text, **options):
     linker = FORMAT.linker(unlinked[0].stream, None)
     linked = linker.link([each.record for each in unlinked])
     state = msgspec.msgpack.decode(linker.save())
-    return [(run["input_words"], run["words"], run["ids"]) for run in state["runs"].values()], linked
+    return [(run["input_words"], run["words"], run.get("ids")) for run in state["runs"].values()], linked
 
 
 def test_the_linker_keeps_no_order_of_words_and_nothing_that_redact_matches():
     assert saved_state("please charge my card today")[0] == saved_state("today card my charge please")[0]
     card, redact = "4111111111111111", (re.compile(r"\d{16}"),)
-    ((_, words, ids),), linked = saved_state(f"charge card {card} today", redact=redact)
+    ((_, words, ids),), linked = saved_state(f"charge card {card} for order 4711", redact=redact)
     assert zlib.crc32(card.encode()) not in {*memoryview(words).cast("I"), *ids}
     assert zlib.crc32(b"charge") in memoryview(words).cast("I")
     assert all(event.digests is None for _, event in linked)

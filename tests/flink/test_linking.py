@@ -237,6 +237,11 @@ def test_one_action_may_ask_twice_while_another_input_waits():
     assert linked(records)[2:] == ["crate K-7000", "crate K-7000", "crate K-7001"]
 
 
+def test_a_request_finds_its_input_behind_many_that_were_dropped():
+    records = [given(time, "spam " + "x" * time) for time in range(40)]
+    assert linked([*records, *opened(50, "where is my parcel")])[-1] == "where is my parcel"
+
+
 def test_outputs_that_say_nothing_follow_the_order_of_the_replies():
     a, b, c = opened(0, "first"), opened(5, "second"), opened(50, "third")
     records = [*a, *b, replies(20, a[1], "yes"), replies(21, b[1], "no"), gives(22, True), gives(23, False)]

@@ -1,18 +1,22 @@
 """Apache Flink Agents: the Event Log of each release, and its successor, the Trace Log."""
 
+import msgspec
+
 from agenttrace_export.formats.base import Format, Linker
 from agenttrace_export.formats.flink.build import build_runs
 from agenttrace_export.formats.flink.fields import KEYS
 from agenttrace_export.formats.flink.parse import parser
 from agenttrace_export.formats.flink.records import FlinkRecord
+from agenttrace_export.formats.flink.subtasks import BY_LINEAGE
 from agenttrace_export.formats.flink.untraced.endings import judge_silence
 
 
 def _linker(stream: str, saved: bytes | None) -> Linker:
     # A traced log needs no linker, and starts sooner without importing them.
-    from agenttrace_export.formats.flink.untraced.linkers import linker_for
+    from agenttrace_export.formats.flink.untraced import lineage, order
 
-    return linker_for(stream, saved)
+    stored = msgspec.msgpack.decode(saved) if saved else {}
+    return lineage.LineageLinker(stored) if stream.startswith(BY_LINEAGE) else order.OrderLinker(stored)
 
 
 FORMAT = Format(

@@ -6,31 +6,13 @@ from typing import Any
 from msgspec import structs
 
 from agenttrace_export.formats.base import Run, root_span, span_finding
-from agenttrace_export.formats.flink import entities
+from agenttrace_export.formats.flink import records, span_attributes
 from agenttrace_export.formats.flink.additions import add_events
 from agenttrace_export.formats.flink.dialects import TRACE_LOG
 from agenttrace_export.formats.flink.lifecycle import Execution, fold
 from agenttrace_export.formats.flink.outcome import end_of, settle
-from agenttrace_export.formats.flink.records import (
-    FAILED,
-    INPUT,
-    NOTE,
-    OUTPUT,
-    REUSED,
-    BusinessEvent,
-    Lifecycle,
-    LoggedEnd,
-)
-from agenttrace_export.formats.flink.span_attributes import (
-    AGENT,
-    KEY,
-    ORIGIN,
-    SUBTASK,
-    agent_named,
-    earliest,
-    fail,
-    mark_partial_usage,
-)
+from agenttrace_export.formats.flink.records import BusinessEvent, Lifecycle, LoggedEnd
+from agenttrace_export.formats.flink.span_attributes import NO_METADATA, add_tokens, describe, earliest, fail
 from agenttrace_export.formats.flink.subtasks import subtask_attributes
 from agenttrace_export.formats.flink.untraced.build import reconstruct
 from agenttrace_export.formats.parents import unusable_parents
@@ -42,38 +24,35 @@ from agenttrace_export.model.positions import NOWHERE
 from agenttrace_export.model.text import quote
 from agenttrace_export.model.trace import Attributes, Span, SpanEvent, Trace
 
-_STAGES = {INPUT: 0, OUTPUT: 2}
+_STAGES = {records.INPUT: 0, records.OUTPUT: 2}
 _PARENTS_NOT_LOGGED = (
     "some executions name a parent that has no records, and hang from the root; "
     "that is normal for a job that logs only some entities, such as its tools"
 )
 
-_time = attrgetter("time_ns")
-_start_and_id = attrgetter("start_ns", "span_id")
+_time, _agent, _key, _subtask = map(attrgetter, ("time_ns", "agent", "key", "subtask"))
 
 
-def build_runs(run_id: str, records: list[Any], options: SpanOptions) -> tuple[Run, ...]:
+def build_runs(run_id: str, logged: list[Any], options: SpanOptions) -> tuple[Run, ...]:
     steps: list[Lifecycle] = []
     events: list[BusinessEvent] = []
     notes: list[BusinessEvent] = []
-    event_ns, tied = -1, False
-    for record in sorted(records, key=_time):
+    for record in sorted(logged, key=_time):
         if type(record) is Lifecycle:
             steps.append(record)
-        elif record.type == NOTE:
+        elif record.type == records.NOTE:
             notes.append(record)
         else:
             events.append(record)
-            tied, event_ns = tied or record.time_ns == event_ns, record.time_ns
-    if tied:
+    if len(set(map(_time, events))) < len(events):
         events.sort(key=_by_value)
     if steps:
-        run = _from_executions(run_id, steps, events, max(steps[-1].time_ns, event_ns), options)
+        run = _from_executions(run_id, steps, events, options)
     elif events:
         run = reconstruct(run_id, events, notes, options)
     else:
         return ()
-    if (options.key_from or options.agent_names) and events and events[0].type == INPUT:
+    if (options.key_from or options.agent_names) and events and events[0].type == records.INPUT:
         run.findings += _unmatched_options(run.trace, events, options)
     return (run,)
 
@@ -96,17 +75,17 @@ def _by_value(event: BusinessEvent) -> tuple[int, int, str]:
 
 
 def _from_executions(
-    run_id: str, steps: list[Lifecycle], events: list[BusinessEvent], last_ns: int, options: SpanOptions
+    run_id: str, steps: list[Lifecycle], events: list[BusinessEvent], options: SpanOptions
 ) -> Run:
-    agent, key = earliest(steps, AGENT), earliest(steps, KEY)
+    agent, key = earliest(steps, _agent), earliest(steps, _key)
     if options.agent_names and not agent:
         resources = [step.entity_name for step in steps if step.entity_type == "llm"]
-        agent = agent_named([*resources, *(event.operator for event in events)], options)
+        agent = span_attributes.agent_named([*resources, *(event.operator for event in events)], options)
     root = root_span(ids.trace_id(run_id), run_id, agent, steps[0].time_ns, steps[-1].time_ns)
     shared: Attributes = {attr.FLINK_RUN_ID: run_id}
-    if not key and (key := earliest(events, KEY)):
+    if not key and (key := earliest(events, _key)):
         shared[attr.FLINK_BUSINESS_KEY] = key
-    if subtask := earliest(steps, SUBTASK):
+    if subtask := earliest(steps, _subtask):
         shared |= subtask_attributes(subtask)
     root.attributes |= shared
     if key:
@@ -126,9 +105,8 @@ def _from_executions(
     if events:
         add_events(root, executions, spans, events, options, findings)
 
-    ordered = [root, *sorted(spans.values(), key=_start_and_id)]
-    trace = Trace(root.trace_id, run_id, ORIGIN, agent, key, ordered)
-    mark_partial_usage(root, [span for span in ordered if span.kind == "CLIENT"])
+    trace = span_attributes.trace_of(root, spans.values(), run_id, agent, key)
+    last_ns = max(steps[-1].time_ns, events[-1].time_ns if events else 0)
     over = settle(trace, end_of(executions, spans, events))
     return Run(trace, findings, last_ns, over, may_be_retried=trace.outcome == "failed")
 
@@ -143,11 +121,10 @@ def _span(execution: Execution, parent: Span, shared: Attributes, findings: list
         attributes[attr.FLINK_ENTITY_TYPE] = first.entity_type
     if first.key:
         attributes[attr.FLINK_BUSINESS_KEY] = first.key
-    name, kind = entities.describe(execution, entity_name, attributes)
-    span_id = ids.span_id(first.execution_id)
-    span = Span(
-        parent.trace_id, span_id, parent.span_id, name, kind, first.time_ns, execution.end_ns, attributes
-    )
+    metadata = first.metadata or NO_METADATA
+    name, kind = describe(attributes, first.entity_type, entity_name, execution.agent, metadata)
+    span_id, end_ns = ids.span_id(first.execution_id), execution.end_ns
+    span = Span(parent.trace_id, span_id, parent.span_id, name, kind, first.time_ns, end_ns, attributes)
 
     # The lifecycle table.
     if terminal is None:
@@ -155,11 +132,13 @@ def _span(execution: Execution, parent: Span, shared: Attributes, findings: list
         attributes[attr.FLINK_INCOMPLETE] = True
         findings.append(span_finding(Code.INCOMPLETE_EXECUTION, span, first.position, first.execution_id))
         return span
+    if terminal.ending and first.entity_type == "llm":
+        add_tokens(attributes, terminal.ending)
     attributes[attr.FLINK_STATUS] = terminal.role
-    if execution.start is None and terminal.role != REUSED:
+    if first is terminal and terminal.role != records.REUSED:
         attributes[attr.FLINK_INCOMPLETE] = True
         findings.append(span_finding(Code.MISSING_START, span, first.position, first.execution_id))
-    if terminal.role == FAILED:
+    if terminal.role == records.FAILED:
         fail(span, terminal.ending or LoggedEnd(), terminal.dialect)
     if execution.failures:
         span.events = tuple(map(_exception, execution.failures))
@@ -179,19 +158,15 @@ def _mend_parents(
     parents = {name: execution.first.parent_id or None for name, execution in executions.items()}
     unusable = unusable_parents(parents)
     # 0.4 can log any choice of entities. Earlier versions log them all, unless types of record are muted.
-    no_actions = bool(unusable) and all(each.first.entity_type != "action" for each in executions.values())
+    no_actions = all(each.first.entity_type != "action" for each in executions.values())
     for name, parent in parents.items():
-        if parent is None:
+        span, first = spans[name], executions[name].first
+        if parent is None or name not in unusable:
+            span.parent_span_id = (spans[parent] if parent else root).span_id
             continue
-        if name in unusable:
-            spans[name].parent_span_id = root.span_id
-            spans[name].attributes[attr.FLINK_PARENT_ID] = parent
-            first = executions[name].first
-            if unusable[name] == Code.MISSING_PARENT and (first.dialect == TRACE_LOG or no_actions):
-                findings.append(
-                    Finding(Code.MISSING_PARENT, _PARENTS_NOT_LOGGED, first.position, name, once=True)
-                )
-            else:
-                findings.append(span_finding(unusable[name], spans[name], first.position, name))
+        span.parent_span_id, span.attributes[attr.FLINK_PARENT_ID] = root.span_id, parent
+        code = unusable[name]
+        if code == Code.MISSING_PARENT and (first.dialect == TRACE_LOG or no_actions):
+            findings.append(Finding(code, _PARENTS_NOT_LOGGED, first.position, name, once=True))
         else:
-            spans[name].parent_span_id = spans[parent].span_id
+            findings.append(span_finding(code, span, first.position, name))

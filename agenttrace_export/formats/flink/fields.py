@@ -12,8 +12,6 @@ from agenttrace_export.formats.flink.values import as_name, as_object
 Payload = dict[str, Raw]
 """Values stay undecoded until they are asked for."""
 
-KNOWN_VERSIONS = (None, 1, "1")
-
 
 class LoggedMetadata(Metadata):
     """All that we read of `entityMetadata`. What is added here is not kept as metadata."""

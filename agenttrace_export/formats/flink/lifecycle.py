@@ -1,20 +1,21 @@
 """Folding a run's lifecycle records into executions. Ties break by value, so order never matters."""
 
+from collections import defaultdict
+
 from msgspec import Struct, structs
 
-from agenttrace_export.formats.flink.records import CREATED, FAILED, REUSED, STARTED, Lifecycle
+from agenttrace_export.formats.flink.records import CREATED, FAILED, REUSED, STARTED, SUCCESS, Lifecycle
 from agenttrace_export.model.positions import NOWHERE
 
-_OPENING = {STARTED, CREATED}
+_ENDS = {SUCCESS, FAILED, REUSED}
 
 
 class Execution(Struct, gc=False):
-    """The records that decide one span. At least one of `start` and `terminal` is set."""
+    """The records that decide one span."""
 
     first: Lifecycle
     """The start record, else the terminal one: it gives the name, parent, key and metadata."""
     end_ns: int
-    start: Lifecycle | None = None
     terminal: Lifecycle | None = None
     agent: str | None = None
     failures: tuple[Lifecycle, ...] = ()
@@ -24,35 +25,27 @@ class Execution(Struct, gc=False):
     restarted: bool = False
     """Recovery started it again after its last end, so it is still running."""
 
+    @property
+    def succeeded(self) -> bool:
+        return self.terminal is not None and self.terminal.role == SUCCESS
+
 
 def fold(records: list[Lifecycle]) -> dict[str, Execution]:
     """The records are in the order of time. Nearly every execution is one start and one later end."""
-    executions: dict[str, Execution] = {}
-    irregular: dict[str, list[Lifecycle]] = {}
+    groups: dict[str, list[Lifecycle]] = defaultdict(list)
     for record in records:
-        name = record.execution_id
-        if name not in executions:
-            executions[name] = Execution(record, record.time_ns, record, None, record.agent)
-            if record.role != STARTED:
-                irregular[name] = [record]
-            continue
-        execution = executions[name]
-        if name in irregular:
-            irregular[name].append(record)
-        elif execution.terminal:
-            irregular[name] = [execution.first, execution.terminal, record]
-        elif record.role in _OPENING or record.time_ns == execution.end_ns:
-            irregular[name] = [execution.first, record]
+        groups[record.execution_id].append(record)
+    executions = {}
+    for name, group in groups.items():
+        start, end = group[0], group[-1]
+        if len(group) == 2 and start.role == STARTED and end.role in _ENDS and start.time_ns < end.time_ns:
+            executions[name] = Execution(start, end.time_ns, end, start.agent or end.agent)
         else:
-            execution.terminal, execution.end_ns = record, record.time_ns
-            if not execution.agent:
-                execution.agent = record.agent
-    for name, group in irregular.items():
-        executions[name] = _irregular(group)
+            executions[name] = _irregular(group)
     return executions
 
 
-def by_value(record: Lifecycle) -> tuple[int, str]:
+def _by_value(record: Lifecycle) -> tuple[int, str]:
     """Orders records by time, then by what they say, and never by where they stood."""
     return record.time_ns, repr(structs.replace(record, position=NOWHERE, dialect=0, subtask=None))
 
@@ -60,16 +53,15 @@ def by_value(record: Lifecycle) -> tuple[int, str]:
 def _irregular(records: list[Lifecycle]) -> Execution:
     ordered = records
     if len({record.time_ns for record in records}) < len(records):
-        distinct = {by_value(record): record for record in reversed(records)}
+        distinct = {_by_value(record): record for record in reversed(records)}
         ordered = [distinct[key] for key in sorted(distinct)]
     starts = [r for r in ordered if r.role == STARTED] or [r for r in ordered if r.role == CREATED]
-    ends = [r for r in ordered if r.role not in _OPENING]
+    ends = [r for r in ordered if r.role in _ENDS]
     terminal = max(ends, key=lambda r: (r.role != REUSED, r.time_ns, r.role == FAILED), default=None)
-    first = starts[0] if starts else terminal or ordered[0]
+    first = starts[0] if starts else terminal or ends[0]
     return Execution(
         first=first,
         end_ns=max(first.time_ns, (terminal or first).time_ns),
-        start=starts[0] if starts else None,
         terminal=terminal,
         agent=next((r.agent for r in ordered if r.agent), None),
         failures=tuple(r for r in ends if r.role == FAILED and r is not terminal),

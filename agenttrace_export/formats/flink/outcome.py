@@ -1,7 +1,5 @@
 """How a run ended, and whether its log shows that it is over."""
 
-from collections.abc import Iterable
-
 from msgspec import Struct
 
 from agenttrace_export.formats.base import conclude
@@ -47,8 +45,9 @@ def settle(trace: Trace, end: RunEnd) -> bool | None:
         conclude(trace, "failed", end.fatal)
     elif end.output_ns is None and (end.open or end.awaiting):
         conclude(trace, "unfinished")
-        otherwise = _ENDINGS.get(end.awaiting, "no_output")
-        trace.root.attributes[attr.RUN_ENDING] = ending_of(filter(is_unanswered, trace.spans), otherwise)
+        trace.root.attributes[attr.RUN_ENDING] = ending_of(
+            trace.spans, _ENDINGS.get(end.awaiting, "no_output")
+        )
     else:
         conclude(trace, "recovered" if end.troubled or end.open else "completed")
     if end.open or ((end.awaiting or end.unanswered) and not failed):
@@ -57,30 +56,23 @@ def settle(trace: Trace, end: RunEnd) -> bool | None:
     return True if failed or end.output_ns is not None else False if end.has_input else None
 
 
-def is_unanswered(span: Span) -> bool:
-    return attr.FLINK_INCOMPLETE in span.attributes and attr.FLINK_STATUS not in span.attributes
-
-
-def ending_of(unanswered: Iterable[Span], otherwise: str) -> str:
+def ending_of(spans: list[Span], otherwise: str) -> str:
     """How a run stopped short. A sub-agent is a tool to its caller, but its own open call says more."""
-    kinds = {span.attributes.get(attr.FLINK_ENTITY_TYPE) for span in unanswered}
+    unanswered = [span.attributes for span in spans if attr.FLINK_STATUS not in span.attributes]
+    kinds = {attributes.get(attr.FLINK_ENTITY_TYPE) for attributes in unanswered}
     return next((_ENDINGS[kind] for kind in ("tool", "llm", "subagent") if kind in kinds), otherwise)
 
 
 def end_of(executions: dict[str, Execution], spans: dict[str, Span], events: list[BusinessEvent]) -> RunEnd:
     """How a run with executions ended. `events` must be in the order of time."""
-    end, last_start_ns = RunEnd(), 0
-    fatal = []
+    end, fatal = RunEnd(), []
     for name, execution in executions.items():
-        first, terminal = execution.first, execution.terminal
-        if first.time_ns > last_start_ns:
-            last_start_ns = first.time_ns
-        if terminal is None or execution.restarted:
+        if execution.terminal is None or execution.restarted:
             end.open = True
-        elif terminal.role == records.FAILED:
+        elif execution.terminal.role == records.FAILED:
             end.troubled = True
             # A call that fails inside an action is the action's to handle.
-            if first.entity_type == "action" or not first.parent_id:
+            if execution.first.entity_type == "action" or not execution.first.parent_id:
                 fatal.append(spans[name])
         elif execution.failures:
             end.troubled = True
@@ -108,7 +100,7 @@ def end_of(executions: dict[str, Execution], spans: dict[str, Span], events: lis
         ] or [unlogged_call(last_turn.failure, last_turn)]
     if fatal:
         end.fatal = max(fatal, key=lambda span: (span.end_ns, span.span_id))
-    if last_turn and max(last_start_ns, end.output_ns or 0) <= last_turn.time_ns:
+    if last_turn and (end.output_ns or 0) <= last_turn.time_ns:
         followed = any(_follows(execution, last_turn) for execution in executions.values())
         end.awaiting = None if followed else last_turn.type
     end.unanswered = len(asked) > len(answered)
@@ -125,4 +117,5 @@ def unlogged_call(failure: LoggedEnd, response: BusinessEvent) -> Span:
 def _follows(execution: Execution, event: BusinessEvent) -> bool:
     """Under a coarse clock, an action starts at the very time of the event that set it off."""
     first = execution.first
-    return first.time_ns == event.time_ns and event.emitter not in (first.execution_id, first.parent_id)
+    is_emitter = event.emitter in (first.execution_id, first.parent_id)
+    return first.time_ns > event.time_ns or (first.time_ns == event.time_ns and not is_emitter)

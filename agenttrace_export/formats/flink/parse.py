@@ -7,25 +7,9 @@ import msgspec
 from msgspec import structs
 
 from agenttrace_export.formats.base import Parse, Parsed, Unlinked, Unusable
-from agenttrace_export.formats.flink import records
-from agenttrace_export.formats.flink.dialects import (
-    EVENT_LOG,
-    RELEASE_0_2,
-    RELEASE_0_3,
-    TRACE_EVERYTHING,
-    TRACE_LOG,
-    TRACING_OFF,
-)
-from agenttrace_export.formats.flink.fields import (
-    KNOWN_VERSIONS,
-    FlinkFields,
-    LoggedMetadata,
-    Payload,
-    decode_fields,
-    decode_loosely,
-    decoded,
-    field,
-)
+from agenttrace_export.formats.flink import dialects, fields, records
+from agenttrace_export.formats.flink.dialects import EVENT_LOG, TRACE_EVERYTHING, TRACE_LOG
+from agenttrace_export.formats.flink.fields import FlinkFields, Payload, decode_fields, decoded, field
 from agenttrace_export.formats.flink.payloads import DECISIONS, NEEDED_KEYS, failure, read_payload
 from agenttrace_export.formats.flink.records import BusinessEvent, Lifecycle, LoggedEnd
 from agenttrace_export.formats.flink.shortcuts import read_quickly
@@ -64,6 +48,7 @@ _BUILT_IN_CLASSES = {
 _ENVELOPE = "_internal_subgraph"
 _UNWRAPPED = {*NEEDED_KEYS, *DECISIONS, records.SUBGRAPH_FAILURE}
 
+_KNOWN_VERSIONS = (None, 1, "1")
 _SKIPPED = Unusable()
 _FIRST_RELEASE = Unusable(
     Code.UNSUPPORTED_FORMAT,
@@ -79,7 +64,7 @@ def parser(name: str, options: SpanOptions) -> Parse:
         try:
             line, fault = decode_fields(text), None
         except msgspec.ValidationError:
-            line, fault = decode_loosely(text)
+            line, fault = fields.decode_loosely(text)
         if line.surface is not None:
             return None
         subtask = subtask_of(line.job_id, line.task_name, line.subtask_id) if line.job_id else of_file
@@ -97,7 +82,7 @@ def parser(name: str, options: SpanOptions) -> Parse:
             dialect, role, payload = TRACE_LOG, _TRACE_LOG_ROLES.get(line.status), line.attributes
         else:
             return None
-        if line.schema_version not in KNOWN_VERSIONS:
+        if line.schema_version not in _KNOWN_VERSIONS:
             return _NEWER_SCHEMA
         if fault:
             raise fault
@@ -105,7 +90,7 @@ def parser(name: str, options: SpanOptions) -> Parse:
             return _SKIPPED
         time_ns = parse_timestamp(line.timestamp)
         if role is None or (dialect == TRACE_LOG and line.entity_type == "event"):
-            return _event(line, dialect, payload, time_ns, position, subtask, options)
+            return _event(line, dialect, time_ns, position, subtask, options)
         if not (line.input_run_id and line.execution_id):
             return _SKIPPED
         metadata = line.entity_metadata
@@ -144,22 +129,16 @@ def _ending(line: FlinkFields, payload: Payload, options: SpanOptions) -> Logged
 
 
 def _event(
-    line: FlinkFields,
-    dialect: int,
-    payload: Payload | None,
-    time_ns: int,
-    position: Position,
-    subtask: Subtask,
-    options: SpanOptions,
+    line: FlinkFields, dialect: int, time_ns: int, position: Position, subtask: Subtask, options: SpanOptions
 ) -> Parsed:
-    links: FlinkFields | LoggedMetadata
+    links: FlinkFields | fields.LoggedMetadata
     if line.event_type is not None:
-        links, kind, emitter = line, line.event_type, line.execution_id
+        links, kind, emitter, payload = line, line.event_type, line.execution_id, line.event_attributes
         if not line.input_run_id:
-            dialect = TRACING_OFF
+            dialect = dialects.TRACING_OFF
     elif dialect == TRACE_LOG and line.entity_type == "event":
-        links = line.entity_metadata or LoggedMetadata()
-        kind, emitter = line.entity_name or "", links.producer_execution_id
+        links = line.entity_metadata or fields.LoggedMetadata()
+        kind, emitter, payload = line.entity_name or "", links.producer_execution_id, line.attributes
     else:
         return _SKIPPED
     event = BusinessEvent(
@@ -177,29 +156,17 @@ def _event(
     )
     if options.agent_names:
         event.operator = subtask.operator
-    if payload and kind == _ENVELOPE and as_name(field(payload, "delegate_type")) in _UNWRAPPED:
-        event.type = as_name(field(payload, "delegate_type")) or kind
-        read_payload(event, as_object(field(payload, "delegate_attributes")), options)
-        # The response names the wrapped request, whose id is not logged.
-        event.request_id = event.request_id and event.upstream_id
-    elif payload and (
-        options.capture_content or kind in DECISIONS or (options.key_from and kind == records.INPUT)
-    ):
-        read_payload(event, decoded(payload), options)
-    elif payload and kind in NEEDED_KEYS:
-        done = (
-            _all_tools_succeeded(payload, dialect)
-            if kind == records.TOOL_RESPONSE
-            else read_quickly(event, payload)
-        )
-        if not done:
+    if payload:
+        if kind == _ENVELOPE and (wrapped := as_name(field(payload, "delegate_type")) or "") in _UNWRAPPED:
+            event.type = wrapped
+            read_payload(event, as_object(field(payload, "delegate_attributes")), options)
+            # The response names the wrapped request, whose id is not logged.
+            event.request_id = event.request_id and event.upstream_id
+        elif options.capture_content or kind in DECISIONS or (options.key_from and kind == records.INPUT):
+            read_payload(event, decoded(payload), options)
+        elif kind in NEEDED_KEYS and not read_quickly(event, payload):
             read_payload(event, decoded(payload, NEEDED_KEYS[kind]), options)
     return (line.input_run_id, event) if line.input_run_id else Unlinked(subtask.lineage_stream, event)
-
-
-def _all_tools_succeeded(results: Payload, dialect: int) -> bool:
-    """Results can be large, and beside the executions of the tools they say nothing new if all went well."""
-    return dialect == EVENT_LOG and "success" in results and bytes(results["success"]).find(b"false") < 0
 
 
 def _old_release_event(
@@ -211,10 +178,10 @@ def _old_release_event(
         return _SKIPPED if kind and line.context is None else _FIRST_RELEASE
     event_id = as_name(payload.pop("id", None))
     if payload.get("type") == kind:
-        dialect, payload = RELEASE_0_3, as_object(payload.get("attributes"))
+        dialect, payload = dialects.RELEASE_0_3, as_object(payload.get("attributes"))
     else:
         # 0.2 has the payload beside its attributes.
-        dialect, kind = RELEASE_0_2, _type_of_class(kind)
+        dialect, kind = dialects.RELEASE_0_2, _type_of_class(kind)
         payload.pop("eventType", None)
         payload.pop("sourceTimestamp", None)
         if attributes := payload.pop("attributes", None):
@@ -229,9 +196,8 @@ def _old_release_event(
 
 @lru_cache(maxsize=256)
 def _type_of_class(name: str) -> str:
-    return (
-        _BUILT_IN_CLASSES.get(name.rpartition(".")[2], name) if name.startswith(_BUILT_IN_PACKAGES) else name
-    )
+    built_in = name.startswith(_BUILT_IN_PACKAGES)
+    return _BUILT_IN_CLASSES.get(name.rpartition(".")[2], name) if built_in else name
 
 
 def _names_a_built_in_type(line: FlinkFields) -> bool:

@@ -10,7 +10,6 @@ from typing import Any
 import msgspec
 
 from agenttrace_export.formats.flink import messages, records
-from agenttrace_export.formats.flink.event_content import content_of, reply_of
 from agenttrace_export.formats.flink.records import BusinessEvent, LoggedCall, LoggedEnd, LoggedReply
 from agenttrace_export.formats.flink.values import ContentReader, as_list, as_name, as_object
 from agenttrace_export.model import attributes as attr
@@ -49,25 +48,23 @@ def read_payload(event: BusinessEvent, payload: dict[str, Any], options: SpanOpt
     if event.type in DECISIONS:
         event.type, payload = DECISIONS[event.type], _as_chat(payload)
     kind = event.type
-    if kind == records.INPUT:
-        if options.key_from and not event.key:
-            event.key = _key_in(payload.get("input"), options)
-    elif kind == records.TOOL_REQUEST:
-        event.resource, event.calls = as_name(payload.get("model")), _requested_calls(payload)
-    elif kind == records.TOOL_RESPONSE:
-        event.request_id = request_id_of(payload)
-        event.calls = _answered_calls(payload, options)
-    elif kind == records.SENSORY_WRITE:
-        event.replies = _tool_calling_replies(as_object(payload.get("value")), options)
+    if kind in records.RESPONSES:
+        event.request_id = as_name(payload.get("request_id") or payload.get("requestId"))
+    if kind == records.INPUT and options.key_from and not event.key:
+        event.key = _key_in(payload.get("input"), options)
     elif kind == records.CHAT_REQUEST:
         event.resource = as_name(payload.get("model"))
     elif kind == records.CHAT_RESPONSE:
         _read_chat_response(event, payload, options)
-    elif kind == records.RETRIEVAL_RESPONSE:
-        event.request_id = request_id_of(payload)
+    elif kind == records.TOOL_REQUEST:
+        event.resource, event.calls = as_name(payload.get("model")), _requested_calls(payload)
+    elif kind == records.TOOL_RESPONSE:
+        event.calls = _answered_calls(payload, options)
+    elif kind == records.SENSORY_WRITE:
+        event.replies = _tool_calling_replies(as_object(payload.get("value")), options)
     elif kind == records.SUBGRAPH_FAILURE:
         event.failure = failure(as_name(payload.get("error_type")), payload.get("message"), options)
-    if options.capture_content and (content := content_of(kind, payload, options)):
+    if options.capture_content and (content := messages.content_of(kind, payload, options)):
         event.content = msgspec.json.encode(content)
 
 
@@ -91,15 +88,10 @@ def _key_in(value: Any, options: SpanOptions) -> str | None:
             with suppress(ValueError, RecursionError):
                 value = msgspec.json.decode(value)
         items = as_list(value)
-        value = (
-            items[int(step)] if step.isdecimal() and int(step) < len(items) else as_object(value).get(step)
-        )
+        is_index = step.isdecimal() and int(step) < len(items)
+        value = items[int(step)] if is_index else as_object(value).get(step)
     key = as_name(value)
     return key if key and mask_text(key, options.redact) == key else None
-
-
-def request_id_of(payload: dict[str, Any]) -> str | None:
-    return as_name(payload.get("request_id") or payload.get("requestId"))
 
 
 def failure(error_type: str | None, message: Any, options: SpanOptions) -> LoggedEnd:
@@ -136,7 +128,6 @@ def _answered_calls(payload: dict[str, Any], options: SpanOptions) -> tuple[Logg
 
 
 def _read_chat_response(event: BusinessEvent, payload: dict[str, Any], options: SpanOptions) -> None:
-    event.request_id = request_id_of(payload)
     if response := as_object(payload.get("response")):
         event.replies = (_reply(response, (), options),)
         if "message" in response:
@@ -148,24 +139,16 @@ def _read_chat_response(event: BusinessEvent, payload: dict[str, Any], options: 
 
 
 def _tool_calling_replies(memory: dict[str, Any], options: SpanOptions) -> tuple[LoggedReply, ...]:
-    """Every reply with tool calls in the conversations so far. `replies.py` picks this round's."""
+    """Every reply with tool calls in the conversations so far. `reply_behind` picks this round's."""
     found = []
     for conversation in as_object(memory.get("_TOOL_CALL_CONTEXT")).values():
         for entry in as_list(conversation):
             # Most entries are prompts and tool results, which this one look-up rules out.
             if type(entry) is dict and entry.get("tool_calls", True):
-                entry = as_object(entry)
-                if call_ids := _call_ids(messages.tool_calls(_message_of(entry))):
-                    found.append(_reply(entry, call_ids, options))
-    return tuple(found)
-
-
-def _call_ids(calls: list[Any]) -> tuple[str, ...]:
-    found = []
-    for call in calls:
-        if call_id := messages.call_id(as_object(call)):
-            found.append(call_id)
-    found.sort()
+                response = as_object(entry)
+                calls = map(as_object, messages.tool_calls(_message_of(response)))
+                if call_ids := sorted(filter(None, map(messages.call_id, calls))):
+                    found.append(_reply(response, tuple(call_ids), options))
     return tuple(found)
 
 
@@ -176,27 +159,19 @@ def _message_of(response: dict[str, Any]) -> dict[str, Any]:
 
 def _reply(response: dict[str, Any], call_ids: tuple[str, ...], options: SpanOptions) -> LoggedReply:
     if facts := messages.extra_args(response):
-        sent, received = facts.get("promptTokens"), facts.get("completionTokens")
-        model, details = facts.get("model_name"), None
+        sent, received = whole_number(facts.get("promptTokens")), whole_number(facts.get("completionTokens"))
+        model, details = as_name(facts.get("model_name")), None
     else:
         facts, usage = response, as_object(response.get("usage"))
-        sent, received = usage.get("prompt_tokens"), usage.get("completion_tokens")
-        model, details = response.get("model"), _token_details(usage)
+        sent = whole_number(usage.get("prompt_tokens"))
+        received = whole_number(usage.get("completion_tokens"))
+        model, details = as_name(response.get("model")), _token_details(usage)
     response_id = as_name(facts["response_id"]) if "response_id" in facts else None
     reason = as_name(facts["finish_reason"]) if "finish_reason" in facts else None
     content = None
     if options.capture_content and (message := _message_of(response)):
-        content = msgspec.json.encode(reply_of(message, reason, bool(call_ids), options))
-    return LoggedReply(
-        whole_number(sent),
-        whole_number(received),
-        as_name(model),
-        response_id,
-        reason,
-        call_ids,
-        details or (),
-        content,
-    )
+        content = msgspec.json.encode(messages.reply_of(message, reason, bool(call_ids), options))
+    return LoggedReply(sent, received, model, response_id, reason, call_ids, details or (), content)
 
 
 def _token_details(usage: dict[str, Any]) -> tuple[tuple[str, int], ...]:

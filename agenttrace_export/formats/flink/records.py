@@ -151,7 +151,7 @@ class BusinessEvent(Struct, array_like=True, omit_defaults=True, tag=1, tag_fiel
     structured: bool = False
     """Both only of a chat response of 0.4, whose structured output may have taken a call of its own."""
     content: bytes | None = None
-    """JSON, as `event_content.content_of` gives it; only when content is captured."""
+    """JSON, as `messages.content_of` gives it; only when content is captured."""
     in_flight: int | None = None
     """How many other calls of its subtask awaited an answer."""
     background: Background | None = None

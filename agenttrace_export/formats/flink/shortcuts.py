@@ -1,7 +1,7 @@
 """Typed decoding of the payloads that cost most to read, in the form that nearly every log has.
 
 It skips prompts and arguments, and leaves the checking of types to the decoder. Any other form is refused,
-and read by `payloads.py`, which gives the same result for this one. A field of type `None` is a key
+and read by `payloads.py`, which gives the same spans for this one. A field of type `None` is a key
 that marks another form. Without this module, a traced export takes 5% more instructions.
 """
 
@@ -11,6 +11,7 @@ import msgspec
 from msgspec import Meta, Raw, Struct
 
 from agenttrace_export.formats.flink import records
+from agenttrace_export.formats.flink.dialects import EVENT_LOG
 from agenttrace_export.formats.flink.fields import Payload
 from agenttrace_export.formats.flink.records import BusinessEvent, LoggedCall, LoggedReply
 
@@ -81,6 +82,9 @@ def read_quickly(event: BusinessEvent, payload: Payload) -> bool:
             event.replies = (_reply(_decode_message(payload["response"]), ()),)
         elif event.type == records.CHAT_REQUEST and "model" in payload:
             event.resource = _decode_name(payload["model"])
+        elif event.type == records.TOOL_RESPONSE and event.dialect == EVENT_LOG and "success" in payload:
+            # Results can be large, and beside the tools' executions they say nothing new if all went well.
+            return bytes(payload["success"]).find(b"false") < 0
         else:
             return False
     except msgspec.ValidationError:

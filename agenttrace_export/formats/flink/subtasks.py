@@ -45,7 +45,6 @@ def subtask_of(job: str, task: str | None, index: int | str | None) -> Subtask:
 @lru_cache(maxsize=1024)
 def subtask_attributes(label: str) -> Mapping[str, str | int]:
     job, _, index = label.rpartition("/")
-    number = whole_number(index)
-    return (
-        {attr.FLINK_JOB_ID: job} if number is None else {attr.FLINK_JOB_ID: job, attr.FLINK_SUBTASK: number}
-    )
+    if (number := whole_number(index)) is None:
+        return {attr.FLINK_JOB_ID: job}
+    return {attr.FLINK_JOB_ID: job, attr.FLINK_SUBTASK: number}

@@ -4,12 +4,8 @@ from typing import Any
 
 from msgspec import Struct
 
-from agenttrace_export.formats.flink.dialects import DIALECTS
-from agenttrace_export.model import attributes as attr
 from agenttrace_export.model.content import MAX_CONTENT_DEPTH, TOO_DEEP, mask
 from agenttrace_export.model.options import SpanOptions
-from agenttrace_export.model.text import count
-from agenttrace_export.model.trace import Attributes
 from agenttrace_export.model.usage import whole_number
 
 # Each wrapper, with the key that counts what it left out, and that count's field in a `Cut`.
@@ -39,29 +35,6 @@ class Cut(Struct, array_like=True, frozen=True, gc=False):
 WHOLE = Cut()
 
 
-def mark_cut(attributes: Attributes, what: str, cut: Cut, dialect: int) -> None:
-    kinds = (
-        (cut.characters, "character", "max-string-length"),
-        (cut.elements, "element", "max-array-elements"),
-        (cut.fields, "field", "max-depth"),
-    )
-    settings, verbose, _ = DIALECTS[dialect]
-    amounts = " and ".join(count(number, noun) for number, noun, _ in kinds if number)
-    limits = " and ".join(f"{settings}.standard.{limit}" for number, _, limit in kinds if number)
-    note = f"Flink left out {amounts} of {what}; set {verbose}, or raise {limits}"
-    earlier = attributes.get(attr.FLINK_CUT)
-    attributes[attr.FLINK_CUT] = f"{earlier}. {note}" if isinstance(earlier, str) else note
-
-
-def unwrap(value: Any) -> Any:
-    """What the logger kept of this value. Its parts may still be wrapped."""
-    if type(value) is dict and len(value) <= 2:
-        for wrapper in _WRAPPERS:
-            if wrapper in value:
-                return unwrap(value[wrapper])
-    return value
-
-
 def as_object(value: Any) -> dict[str, Any]:
     if type(value) is not dict:
         return {}
@@ -69,16 +42,18 @@ def as_object(value: Any) -> dict[str, Any]:
 
 
 def as_list(value: Any) -> list[Any]:
-    if type(value) is list:
-        return value
-    return kept if type(kept := unwrap(value)) is list else []
+    if type(value) is dict:
+        return as_list(value.get("truncatedList"))
+    return value if type(value) is list else []
 
 
 def as_name(value: Any) -> str | None:
     """An id or a name. Some loggers write ids as numbers."""
     if value is None or type(value) is str:
         return value or None
-    return str(kept) or None if type(kept := unwrap(value)) in (str, int) else None
+    if type(value) is dict:
+        return as_name(value.get("truncatedString"))
+    return str(value) if type(value) is int else None
 
 
 class ContentReader:
@@ -105,6 +80,7 @@ class ContentReader:
         return value
 
     def unwrap(self, value: Any) -> Any:
+        """What the logger kept of this value. Its parts may still be wrapped."""
         if type(value) is dict and len(value) <= 2:
             for wrapper, (omitted, kind) in _WRAPPERS.items():
                 if wrapper in value:

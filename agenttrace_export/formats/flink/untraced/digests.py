@@ -40,15 +40,19 @@ _WORD = rf"[a-z0-9]+|[{_UNSPACED}]|[^\W\x00-\x7f{_UNSPACED}]+"
 
 
 def digests_of(event_type: str, payload: dict[str, Any], redact: Patterns) -> Digests:
-    if event_type == records.CHAT_REQUEST:
-        return _of_prompt(payload, redact)
-    if event_type == records.CHAT_RESPONSE:
-        return _of_text(_text_of([as_object(payload.get("response")).get("content")], redact))
     if event_type == records.TOOL_REQUEST:
         return _of_tool_calls(payload, redact)
-    if event_type == records.TOOL_RESPONSE:
-        return _of_text(_text_of([payload.get("responses")], redact))
-    return _of_text(_text_of([*payload.values()], redact))
+    if event_type == records.CHAT_REQUEST:
+        # Earlier messages are instructions, or recall other runs.
+        asked = as_object((as_list(payload.get("messages")) or [{}])[-1])
+        said = [asked.get("content"), messages.extra_args(asked), payload.get("prompt_args")]
+    elif event_type == records.CHAT_RESPONSE:
+        said = [as_object(payload.get("response")).get("content")]
+    elif event_type == records.TOOL_RESPONSE:
+        said = [payload.get("responses")]
+    else:
+        said = [*payload.values()]
+    return _of_text(_text_of(said, redact))
 
 
 def word_set(words: bytes) -> set[int]:
@@ -73,7 +77,7 @@ def _text_of(values: list[Any], redact: Patterns) -> str:
     return " ".join(texts)[:_MOST_CHARACTERS]
 
 
-# Instructions come again in every request, and a prompt or an output often repeats the event before it.
+# A prompt or an output often repeats the event before it.
 @lru_cache(maxsize=256)
 def _of_text(text: str) -> Digests:
     if text.isascii():
@@ -96,21 +100,6 @@ def _shape(word: bytes, words: list[bytes]) -> int:
     if (at := words.index(word)) and words[at - 1].isalpha():
         return crc32(words[at - 1])
     return len(word) if len(word) >= _LEAST_SHAPELY_DIGITS else 0
-
-
-def _of_prompt(payload: dict[str, Any], redact: Patterns) -> Digests:
-    """The words of the last message that is no instruction, and the ids of them all."""
-    sent = [*map(as_object, as_list(payload.get("messages")))] or [{}]
-    asked = sent[-1]
-    if len(sent) > 1:
-        asked = next((each for each in sent[::-1] if each.get("role") not in ("system", "SYSTEM")), asked)
-    said = [asked.get("content"), messages.extra_args(asked), payload.get("prompt_args")]
-    digests = _of_text(_text_of(said, redact))
-    for other in sent:
-        if other is not asked and len(digests.ids) < _MOST_IDS:
-            ids = _of_text(_text_of([other.get("content"), messages.extra_args(other)], redact)).ids
-            digests = Digests(digests.words, dict.fromkeys(ids, 0) | digests.ids) if ids else digests
-    return digests
 
 
 def _of_tool_calls(payload: dict[str, Any], redact: Patterns) -> Digests:

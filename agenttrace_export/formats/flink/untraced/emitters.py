@@ -5,10 +5,10 @@ events, or wait for something and emit late. So the candidates are the action th
 the queue in its order, and actions whose turn has passed. The first of those with the highest `Rank` wins.
 """
 
+from collections.abc import Iterator
 from itertools import islice
 from operator import attrgetter
 from typing import NamedTuple
-from zlib import crc32
 
 from msgspec import Struct
 
@@ -32,8 +32,6 @@ _SAMPLED = 15
 _PAUSE_NS = SECOND // 20
 # Pauses such as a checkpoint's or the garbage collector's are shorter.
 _IDLE_NS = 2 * SECOND
-# A score or a quantity matches another by chance.
-_SMALL_NUMBERS = frozenset(crc32(b"%d" % number) for number in range(100))
 _NOTHING, _LATER = "nothing", "something later"
 _LATE, _DOUBTFUL, _DUE = range(3)
 
@@ -48,11 +46,10 @@ class Rank(NamedTuple):
     fits: bool
     """Such an action emits this type of event, for all that has been seen."""
     words: int
-    """How many of the event's words are in the run's input or the action's trigger, if most are.
+    """How many of the event's words are in the run's input or the action's trigger.
 
     An event that quotes the whole input counts as having all its words there.
     """
-    trigger_words: int
     turn: int
 
 
@@ -77,8 +74,6 @@ class Emitters(Struct, gc=False):
         """An event of this run sets off an action."""
         ahead = len(run.queued)
         if run.requests:
-            # An action that gathers several replies emits only after the last, so it has habits of its own.
-            trigger += " among requests"
             ahead += sum(not (each.conversation or each.expired) for each in run.requests)
         run.queued.append(Action(run.id, trigger, self.idle_ns, words, ahead))
         runs.queue[run] = None
@@ -91,14 +86,10 @@ class Emitters(Struct, gc=False):
             self._note_habit(run.last_action, _NOTHING)
         self.emitting = None
 
-    def input_came(self, runs: OpenRuns, ids: dict[int, int], pause_ns: int) -> None:
-        """A subtask takes an input when it has little else to do, and when the key's last run is over."""
+    def input_came(self, runs: OpenRuns, pause_ns: int) -> None:
+        """If the subtask was idle before an input, the action that is next in its queue emitted nothing."""
         if pause_ns > _IDLE_NS and runs.queue:
             self._note_habit(next(iter(runs.queue)).queued[0], _NOTHING)
-        for an_id in ids if runs.queue else ():
-            going = [run for run in runs.holders(an_id) if run.queued]
-            if len(going) == 1 and not going[0].requests:
-                going[0].queued[-1].doubtful = True
 
     def call_returned(self, runs: OpenRuns, run: OpenRun) -> None:
         """This run has had a turn, and so have all that were queued before it."""
@@ -144,17 +135,15 @@ class Emitters(Struct, gc=False):
         return None
 
     def _best(self, runs: OpenRuns, kind: str, ids: dict[int, int], words: set[int]) -> Action | None:
-        words -= _SMALL_NUMBERS & words | self.template & words
+        words -= self.template & words
         ranks = {}
         for each in self._candidates(runs, kind, ids):
+            if ids and runs.by_id[each.run_id].is_about_another(ids):
+                continue
             rank = ranks[each] = self._rank(runs, each, kind, ids, words)
-            if (
-                rank.many_words == len(words) > 0
-                and rank.fits
-                and rank.turn == _DUE
-                and rank.shares_an_id == bool(ids)
-            ):
-                # This action is due and explains the whole event, so no other can rank higher.
+            explains_it_all = rank.many_words == len(words) > 0 and rank.shares_an_id == bool(ids)
+            if explains_it_all and rank.fits and rank.turn == _DUE:
+                # No other action can rank higher.
                 break
         if not ranks:
             return None
@@ -186,21 +175,18 @@ class Emitters(Struct, gc=False):
             elif action is not run.last_action:
                 self.patience_ns = max(self.idle_ns - action.idle_ns, self.patience_ns * 31 // 32)
 
-    def _candidates(self, runs: OpenRuns, kind: str, ids: dict[int, int]) -> list[Action]:
-        near = {*islice(runs.queue, _MOST_COMPARED), *islice(reversed(runs.queue), _MOST_COMPARED)}
+    def _candidates(self, runs: OpenRuns, kind: str, ids: dict[int, int]) -> Iterator[Action]:
         self.silent = list(filter(runs.by_id.__contains__, self.silent))
+        near = {*islice(runs.queue, _MOST_COMPARED), *islice(reversed(runs.queue), _MOST_COMPARED)}
         near.update(map(runs.by_id.__getitem__, self.silent), *map(runs.holders, ids))
-        in_order, emitting = sorted(near, key=_place), runs.by_id.get(self.emitting or "")
-        late = [run.last_action for run in in_order if run.last_action]
-        found = [
-            emitting and emitting.last_action,
-            *sorted((action for run in in_order for action in run.queued[:_MOST_COMPARED]), key=_ahead),
+        in_order = sorted(near, key=_place)
+        if (emitting := runs.by_id.get(self.emitting or "")) and emitting.last_action:
+            yield emitting.last_action
+        yield from sorted([action for run in in_order for action in run.queued[:_MOST_COMPARED]], key=_ahead)
+        for run in in_order:
             # A prompt may recall a run that has given its output.
-            *(action for action in late if kind == OUTPUT or not action.trigger.startswith(OUTPUT)),
-        ]
-        return [
-            each for each in found if each and not (ids and runs.by_id[each.run_id].is_about_another(ids))
-        ]
+            if run.last_action and (kind == OUTPUT or not run.last_action.trigger.startswith(OUTPUT)):
+                yield run.last_action
 
     def _rank(self, runs: OpenRuns, action: Action, kind: str, ids: dict[int, int], words: set[int]) -> Rank:
         run, fits = runs.by_id[action.run_id], self._is_habit(action, kind)
@@ -208,18 +194,17 @@ class Emitters(Struct, gc=False):
         given = word_set(run.input_words)
         quoted = not given.isdisjoint(words) and given - words <= self.template
         held = len(words if quoted else in_trigger | words & given)
-        held, repeated = (held, len(in_trigger)) if 2 * held >= len(words) else (0, 0)
         if action is not run.last_action:
             fits |= action.trigger not in self.habits
-            overdue = action.doubtful or self.idle_ns - action.idle_ns > 2 * self.patience_ns
+            overdue = self.idle_ns - action.idle_ns > 2 * self.patience_ns
             turn = _DOUBTFUL if overdue and self._is_habit(action, _NOTHING) else _DUE
         elif run.id == self.emitting:
-            turn = _DUE if repeated or (fits and not self._is_habit(action, _NOTHING)) else _DOUBTFUL
+            turn = _DUE if in_trigger or (fits and not self._is_habit(action, _NOTHING)) else _DOUBTFUL
             fits |= turn == _DUE
         else:
             turn, fits = _LATE, fits and self._is_habit(action, _LATER)
         many = held if held >= _TELLING_WORDS else 0
-        return Rank(not run.ids.keys().isdisjoint(ids), many, fits, held, repeated, turn)
+        return Rank(not run.ids.keys().isdisjoint(ids), many, fits, held, turn)
 
     def _is_habit(self, action: Action, kind: str) -> bool:
         its = self.habits.get(action.trigger)

@@ -2,14 +2,14 @@
 
 from agenttrace_export.formats.base import Run, conclude
 from agenttrace_export.formats.flink import records
-from agenttrace_export.formats.flink.outcome import RunEnd, ending_of, is_unanswered
+from agenttrace_export.formats.flink.outcome import RunEnd, ending_of
 from agenttrace_export.formats.flink.records import SUPERSEDED, TAKEN_UP, BusinessEvent
 from agenttrace_export.formats.flink.untraced import EXPIRED_NS
 from agenttrace_export.model import attributes as attr
 from agenttrace_export.model.diagnostics import Code, Finding
 from agenttrace_export.model.options import SpanOptions
 from agenttrace_export.model.times import SECOND, format_timestamp
-from agenttrace_export.model.trace import Span, Trace
+from agenttrace_export.model.trace import Trace
 
 # An input's action has had its turn once the log has gone on for this long.
 _TAKEN_UP_NS = 60 * SECOND
@@ -35,17 +35,19 @@ def judge(
     options: SpanOptions,
 ) -> None:
     """`flags` are those of the linker's notes, and `unseen` the types of event that the log never shows."""
-    trace, last = run.trace, next((e for e in reversed(events) if not e.type.startswith(_MEMORY)), events[-1])
-    unanswered = list(filter(is_unanswered, trace.spans)) if end.open else []
+    trace, last = run.trace, events[-1]
+    if last.type.startswith(_MEMORY):
+        last = next((event for event in reversed(events) if not event.type.startswith(_MEMORY)), last)
+    unanswered = [span for span in trace.spans if span.never_ended] if end.open else []
     if end.output_ns is not None:
         for span in unanswered[:]:
-            if (answer := _answer_to(span)) in unseen:
+            if (answer := _MISSING[ending_of([span], "no_output")]) in unseen:
                 unanswered.remove(span)
                 run.findings.append(_maybe_off(answer, last))
     if end.has_failed:
         conclude(trace, "failed", end.fatal)
         run.over, run.may_be_retried = not unanswered, not flags & SUPERSEDED
-    elif end.output_ns is not None and all(span.start_ns < end.output_ns for span in unanswered):
+    elif end.output_ns is not None and (not unanswered or unanswered[-1].start_ns < end.output_ns):
         conclude(trace, "recovered" if end.troubled or unanswered else "completed")
         run.over = not (unanswered or _awaits_an_action(events, last, end.output_ns))
     else:
@@ -78,8 +80,10 @@ def _awaits_an_action(events: list[BusinessEvent], last: BusinessEvent, output_n
     """A run's actions take turns, so its output may be followed by that for a later reply."""
     if last.type in records.TURNS:
         return last.time_ns != output_ns
+    if last.upstream_id is None:
+        return bool(last.link_flags & records.MORE_QUEUED)
     replies = [event.event_id for event in events if event.type == records.CHAT_RESPONSE]
-    return bool(last.link_flags & records.MORE_QUEUED) or last.upstream_id in replies[:-1]
+    return last.upstream_id in replies[:-1]
 
 
 def _stop(trace: Trace, ending: str, options: SpanOptions) -> None:
@@ -96,16 +100,12 @@ def _give_up(run: Run) -> None:
     root = run.trace.root
     ending = str(root.attributes.get(attr.RUN_ENDING))
     if ending in _SILENT and run.silence_means_failure:
-        asked = format_timestamp(max(span.start_ns for span in run.trace.spans if is_unanswered(span)))[:19]
+        asked = format_timestamp(max(span.start_ns for span in run.trace.spans if span.never_ended))[:19]
         conclude(run.trace, "failed")
         root.attributes[attr.ERROR_TYPE], run.over = ending, True
         root.status_message = (
             f"{_SILENT[ending]} never answered; the cause is in Flink's own log, at or after {asked}Z"
         )
-
-
-def _answer_to(span: Span) -> str:
-    return _MISSING[ending_of([span], "no_output")]
 
 
 def _maybe_off(event_type: str, event: BusinessEvent) -> Finding:

@@ -1,5 +1,7 @@
 """Linking a log in which each event names the one that led to it, back to an input event."""
 
+from typing import Any
+
 import msgspec
 from msgspec import Struct, field, structs
 
@@ -36,8 +38,14 @@ class LineageState(Struct, gc=False):
 
 
 class LineageLinker:
-    def __init__(self, state: LineageState) -> None:
-        self._state, self._notes = state, Notes(state.notes)
+    def __init__(self, stored: Any) -> None:
+        if type(stored) is list:
+            # Format 2 of the state file stored arrays, where later ones store fields by name.
+            runs, run_of, begun = stored
+            self._state = LineageState({name: Lineage(*run) for name, run in runs.items()}, run_of, begun)
+        else:
+            self._state = msgspec.convert(stored, LineageState)
+        self._notes = Notes(self._state.notes)
 
     def save(self) -> bytes:
         return msgspec.msgpack.encode(self._state)

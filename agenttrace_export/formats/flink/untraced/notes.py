@@ -56,8 +56,8 @@ class Notes:
         state, kind = self._state, event.type
         if event.time_ns >= state.sweep_ns or len(state.runs) > MOST_OPEN_RUNS:
             self._sweep(event.time_ns)
-        run = state.runs.get(run_id)
-        if kind in state.background.unseen or event.resource or event.replies:
+        run, known = state.runs.get(run_id), state.background
+        if kind in known.unseen or event.replies or (event.resource and event.resource not in known.models):
             self._learn(event, run, linked)
         if run is None:
             run = state.runs[run_id] = Unfinished(event.time_ns, kind)

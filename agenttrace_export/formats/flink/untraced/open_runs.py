@@ -63,8 +63,6 @@ class Action(Struct, eq=False, gc=False, omit_defaults=True):
     emitted: int = 0
     used: bytes = b""
     """The words of what it has emitted."""
-    doubtful: bool = False
-    """An input has come that looks like the next of its key, which would mean that its run is over."""
 
 
 class OpenRun(Struct, eq=False, gc=False, omit_defaults=True):

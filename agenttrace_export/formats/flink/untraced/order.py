@@ -6,6 +6,7 @@ request by `tool_callers`. What cannot be placed begins a fragment.
 
 from bisect import bisect_left
 from operator import attrgetter
+from typing import Any
 
 import msgspec
 from msgspec import Struct, field, structs
@@ -14,8 +15,8 @@ from agenttrace_export.formats.flink import records
 from agenttrace_export.formats.flink.records import HIDES_A_ROUND, INFERRED, BusinessEvent, Digests
 from agenttrace_export.formats.flink.untraced import EXPIRED_NS, FORGOTTEN_NS, FRAGMENT, MOST_OPEN_RUNS
 from agenttrace_export.formats.flink.untraced.emitters import Emitters
-from agenttrace_export.formats.flink.untraced.notes import Linked, Notes, NotesState
-from agenttrace_export.formats.flink.untraced.open_runs import OpenRun, OpenRuns, Request
+from agenttrace_export.formats.flink.untraced.notes import Linked, Notes, NotesState, Unfinished
+from agenttrace_export.formats.flink.untraced.open_runs import Action, OpenRun, OpenRuns, Request
 from agenttrace_export.formats.flink.untraced.tool_callers import ToolCallers
 from agenttrace_export.model.times import SECOND
 
@@ -61,8 +62,8 @@ class OrderState(Struct, gc=False):
 
 
 class OrderLinker:
-    def __init__(self, state: OrderState) -> None:
-        self._load(state)
+    def __init__(self, stored: Any) -> None:
+        self._load(_from_format_2(stored) if type(stored) is list else msgspec.convert(stored, OrderState))
 
     def _load(self, state: OrderState) -> None:
         self._state, self._notes = state, Notes(state.notes)
@@ -138,7 +139,7 @@ class OrderLinker:
         # In a log that mixes two agents, each may get the same input at once.
         if earlier and (event.key or now_ns - earlier.seen_ns > SECOND):
             self._runs.expire(earlier)
-        self._emitters.input_came(self._runs, digests.ids, self._gap_ns)
+        self._emitters.input_came(self._runs, self._gap_ns)
         return self._runs.begin(OpenRun(event_id, now_ns, key, digests.words))
 
     def _fragment(self, event_id: str) -> OpenRun:
@@ -156,7 +157,7 @@ class OrderLinker:
             request = self._open(run, logged_id, event_id, event.link_flags)
             if event.type == records.CHAT_REQUEST:
                 request.resource, state.in_flight[event_id] = event.resource, state.now_ns
-                self._ask_model(request, event, event_id)
+                self._ask_model(request, event)
         elif event.type == records.OUTPUT and run.queued:
             event.link_flags |= records.MORE_QUEUED
         return run
@@ -198,7 +199,7 @@ class OrderLinker:
             self._answer(request, event)
         for conversation in run.requests:
             if conversation.event_id == request.conversation:
-                self._ask_model(conversation, event, event_id)
+                self._ask_model(conversation, event)
         return run
 
     def _request_of(self, response: BusinessEvent) -> Request | None:
@@ -231,8 +232,8 @@ class OrderLinker:
         self._runs.open(run, request)
         return request
 
-    def _ask_model(self, conversation: Request, event: BusinessEvent, event_id: str) -> None:
-        conversation.asked_by, conversation.expired = event_id, False
+    def _ask_model(self, conversation: Request, event: BusinessEvent) -> None:
+        conversation.asked_by, conversation.expired = event.event_id, False
         conversation.unlinked_rounds = self._state.unlinked_rounds
         event.in_flight = self._others_in_flight()
         self._runs.asking.add(conversation)
@@ -243,3 +244,21 @@ class OrderLinker:
         if conversation.unlinked_rounds != self._state.unlinked_rounds:
             event.link_flags |= HIDES_A_ROUND
         self._runs.asking.discard(conversation)
+
+
+def _from_format_2(stored: list[Any]) -> OrderState:
+    """Format 2 of the state file stored an array. Its words were kept in order, so they are dropped."""
+    now_ns, previous_ns, _, _, first_event, recent, less_recent, runs, _, ready = stored[:10]
+    state = OrderState(now_ns, previous_ns, 0, first_event, set(recent), set(less_recent))
+    state.unlinked_rounds = stored[14]
+    for run_id, seen_ns, *_, ids, requests, answered, over in runs.values():
+        last_type = records.CHAT_REQUEST if requests else records.CHAT_RESPONSE if answered else records.INPUT
+        if requests or not over:
+            run = state.runs[run_id] = OpenRun(run_id, seen_ns, ids=dict.fromkeys(ids, 0))
+            run.requests = [Request(*request[1:]) for request in requests]
+            resource = run.requests[0].resource if requests else None
+            state.notes.runs[run_id] = Unfinished(previous_ns - now_ns + seen_ns, last_type, None, resource)
+    for place, run_id in enumerate(filter(state.runs.__contains__, ready), 1):
+        trigger = records.CHAT_RESPONSE if runs[run_id][-2] else records.INPUT
+        state.runs[run_id].queued, state.runs[run_id].place = [Action(run_id, trigger)], place
+    return state

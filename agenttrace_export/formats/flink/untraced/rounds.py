@@ -1,10 +1,12 @@
-"""Pairing a run's events: each model round with its answer, and each tool call with its result."""
+"""Pairing a run's events: each model round with its answer, and each tool request with its response."""
 
-from msgspec import Struct, field
+from collections.abc import Iterator
+
+from msgspec import Struct
 
 from agenttrace_export.formats.flink import records
-from agenttrace_export.formats.flink.records import BusinessEvent, LoggedCall, LoggedReply
-from agenttrace_export.formats.flink.replies import Replies
+from agenttrace_export.formats.flink.records import BusinessEvent, LoggedReply
+from agenttrace_export.formats.flink.span_attributes import Claims, reply_behind
 
 
 class Round(Struct, gc=False):
@@ -19,18 +21,6 @@ class Round(Struct, gc=False):
     resource: str | None
 
 
-class ToolUse(Struct, gc=False):
-    """One call of a tool. At least one of `request` and `response` is set."""
-
-    request_id: str | None
-    number: int
-    """Its place in the request. A provider may give two calls one id."""
-    call: LoggedCall
-    ended: LoggedCall | None
-    request: BusinessEvent | None
-    response: BusinessEvent | None
-
-
 class PairedEvents(Struct, gc=False):
     """A run's events, sorted by the part that they play."""
 
@@ -41,7 +31,7 @@ class PairedEvents(Struct, gc=False):
     answers: dict[str | None, list[BusinessEvent]] = {}
     writes: dict[str | None, list[BusinessEvent]] = {}
     responses: dict[str | None, list[BusinessEvent]] = {}
-    replies: Replies = field(default_factory=Replies)
+    claimed: Claims = {}
 
     def __post_init__(self) -> None:
         for event in self.events.values():
@@ -78,35 +68,22 @@ class PairedEvents(Struct, gc=False):
     def _follow(self, askings: list[BusinessEvent], resource: str | None, found: list[Round]) -> None:
         """Add the rounds that follow from these events. Recovery can make a conversation branch."""
         for asked in askings:
-            answers = self.answers.pop(asked.event_id, None)
+            answers = self.answers.pop(asked.event_id, [])
             if not answers:
                 found.append(Round(asked.event_id, asked, None, None, resource))
-                continue
             for answer in answers:
                 name = asked.event_id if answer is answers[0] else f"{asked.event_id}/{answer.event_id}"
                 found.append(Round(name, asked, answer, self._reply(answer), resource))
                 askings += self.responses.get(answer.event_id, ())
 
     def _reply(self, answer: BusinessEvent) -> LoggedReply | None:
-        return self.replies.of(answer, self.writes.get(answer.upstream_id, ()), answer.upstream_id)
+        return reply_behind(answer, self.writes.get(answer.upstream_id, ()), answer.upstream_id, self.claimed)
 
-    def tool_uses(self) -> list[ToolUse]:
-        found, unrequested = [], self.responses.copy()
+    def tool_rounds(self) -> Iterator[tuple[str | None, BusinessEvent | None, BusinessEvent | None]]:
+        """The id of each tool request, with that request and its response. One of the two may be missing."""
+        # After recovery a request can be answered twice. As with an execution, the latest end counts.
+        responses = self.responses.copy()
         for request in self.tool_requests:
-            # After recovery a request can be answered twice. As with an execution, the latest end counts.
-            response = unrequested.pop(request.event_id, (None,))[-1]
-            ended, number = {}, 0
-            for call in response.calls if response else ():
-                ended[call.id] = call
-            for call in request.calls:
-                end = ended.pop(call.id, None)
-                found.append(ToolUse(request.event_id, number, call, end, request, response))
-                number += 1
-            # Flink's logger keeps only the first calls of a long list, but all the results.
-            for call in ended.values():
-                found.append(ToolUse(request.event_id, number, call, call, request, response))
-                number += 1
-        for request_id, (*_, response) in unrequested.items():
-            for number, call in enumerate(response.calls):
-                found.append(ToolUse(request_id, number, call, call, None, response))
-        return found
+            yield request.event_id, request, responses.pop(request.event_id, (None,))[-1]
+        for request_id, unrequested in responses.items():
+            yield request_id, None, unrequested[-1]
