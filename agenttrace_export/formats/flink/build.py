@@ -5,7 +5,7 @@ from typing import Any
 
 from msgspec import structs
 
-from agenttrace_export.formats.base import Run, root_span, span_finding
+from agenttrace_export.formats.base import Run, root_span, span_finding, unusable_parents
 from agenttrace_export.formats.flink import records, span_attributes
 from agenttrace_export.formats.flink.additions import add_events
 from agenttrace_export.formats.flink.dialects import TRACE_LOG
@@ -15,7 +15,6 @@ from agenttrace_export.formats.flink.records import BusinessEvent, Lifecycle, Lo
 from agenttrace_export.formats.flink.span_attributes import NO_METADATA, add_tokens, describe, earliest, fail
 from agenttrace_export.formats.flink.subtasks import subtask_attributes
 from agenttrace_export.formats.flink.untraced.build import reconstruct
-from agenttrace_export.formats.parents import unusable_parents
 from agenttrace_export.model import attributes as attr
 from agenttrace_export.model import ids
 from agenttrace_export.model.diagnostics import Code, Finding
