@@ -19,6 +19,7 @@ from tests.support import (
     REACT,
     REACT_SPANS,
     run,
+    send,
     start,
     step,
     timeless,
@@ -92,8 +93,11 @@ def test_the_json_summary_holds_the_promised_keys(receiver):
     ],
 )
 def test_the_summary_says_what_the_counts_leave_out(arguments, words):
-    printed = run("export", "--dry-run", *arguments).stdout
-    assert [each for each in words if each not in printed] == []
+    done = run("export", "--dry-run", *arguments)
+    assert [each for each in words if each not in done.stdout] == []
+    # The summary gives the caveat of a reconstructed log, so its diagnostic does not repeat it.
+    assert "trace-log.targets" not in done.stderr
+    assert ("TRACING_DISABLED" in done.stderr) == ("trace-log.targets" in words)
 
 
 def test_the_summary_does_not_vouch_for_model_calls_that_nothing_watched(tmp_path):
@@ -190,18 +194,8 @@ def test_log_text_in_a_diagnostic_is_shown_and_not_obeyed(tmp_path):
 @pytest.mark.parametrize(("number", "exit_code"), [(signal.SIGINT, 130), (signal.SIGTERM, 143)])
 def test_a_signal_leaves_a_true_summary_a_sound_ledger_and_no_scratch(protocol, tmp_path, number, exit_code):
     with Receiver(protocol, faults=[Fault(), Fault.unavailable(retry_after=200)]) as receiver:
-        flags = [
-            "export",
-            *to(receiver),
-            "--json",
-            "--batch-size",
-            20,
-            "--state",
-            tmp_path / "state",
-            "--settle",
-            0,
-        ]
-        with start(*flags, "--spill-dir", tmp_path / "spill", REACT) as process:
+        flags = ["export", *to(receiver), "--json", "--batch-size", 20, "--state", tmp_path / "state"]
+        with start(*flags, "--settle", 0, "--spill-dir", tmp_path / "spill", REACT) as process:
             assert any("waiting" in line for line in process.stderr)
             (scratch,) = (tmp_path / "spill").iterdir()
             assert {path.stat().st_mode & 0o077 for path in [scratch, *scratch.iterdir()]} == {0}
@@ -210,7 +204,7 @@ def test_a_signal_leaves_a_true_summary_a_sound_ledger_and_no_scratch(protocol, 
         assert (process.returncode, summary["spans_exported"]) == (exit_code, len(receiver.spans))
         assert summary["spans_exported"] + summary["spans_unsent"] == summary["spans_assembled"]
         assert list((tmp_path / "spill").iterdir()) == []
-        assert run(*flags, REACT).returncode == 0
+        assert send(receiver, state=tmp_path / "state", settle=0).exit_code == 0
     assert len(receiver.spans) == REACT_SPANS
 
 

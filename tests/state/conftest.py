@@ -1,3 +1,6 @@
+import hashlib
+from functools import cache
+
 import pytest
 
 from agenttrace_export.api.following import follower
@@ -18,3 +21,9 @@ def log(tmp_path):
 @pytest.fixture(autouse=True)
 def quick_polls(monkeypatch):
     monkeypatch.setattr(follower, "POLL_SECONDS", 0.02)
+
+
+@pytest.fixture(autouse=True)
+def each_slow_hash_once(monkeypatch):
+    """Every export with a state hashes its credentials, which costs as much as the rest of a small pass."""
+    monkeypatch.setattr(hashlib, "scrypt", cache(hashlib.scrypt))

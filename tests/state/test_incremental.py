@@ -240,10 +240,9 @@ def test_runs_that_a_filter_leaves_out_are_not_forgotten(tick, monkeypatch):
     assert tick(REACT).spans_exported == 0
 
 
-def test_a_time_shift_that_the_ledger_defeats_is_explained(receiver, tmp_path):
-    flags = ["export", *to(receiver), "--state", tmp_path / "state", REACT]
-    run(*flags)
-    done = run(*flags, "--time-shift", "2d")
+def test_a_time_shift_that_the_ledger_defeats_is_explained(tick, receiver, tmp_path):
+    tick(REACT)
+    done = run("export", *to(receiver), "--state", tmp_path / "state", "--time-shift", "2d", REACT)
     assert (done.returncode, "use a new state file" in done.stderr) == (0, True)
 
 

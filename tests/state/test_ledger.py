@@ -144,21 +144,11 @@ def test_the_ledger_forgets_only_runs_that_left_the_input(receiver, state, monke
 def test_after_sigkill_a_rerun_delivers_all_and_repeats_only_what_was_in_flight(protocol, tmp_path, requests):
     log = write_copies(tmp_path / "log", 12)
     with Receiver(protocol, then=Fault(delay=0.02)) as receiver:
-        flags = [
-            "export",
-            *to(receiver),
-            "--state",
-            tmp_path / "state",
-            "--settle",
-            0,
-            "--batch-size",
-            5,
-            log,
-        ]
-        with start(*flags, "--spill-dir", tmp_path) as process:
+        flags = ["export", *to(receiver), "--state", tmp_path / "state", "--settle", 0, "--batch-size", 5]
+        with start(*flags, "--spill-dir", tmp_path, log) as process:
             wait_until(lambda: len(receiver.requests) >= requests)
             process.kill()
-        assert run(*flags, "--batch-size", 500).returncode == 0
+        assert send(receiver, log, state=tmp_path / "state", settle=0, batch_size=500).exit_code == 0
     every = ids_of(read_spans(log))
     assert set(ids_of(receiver.spans)) == set(every)
     assert len(receiver.spans) - len(every) <= 5 * MAX_IN_FLIGHT

@@ -6,6 +6,7 @@ import threading
 import time
 from collections import Counter
 from contextlib import contextmanager
+from functools import cache
 from urllib.error import HTTPError
 from urllib.request import urlopen
 
@@ -70,6 +71,11 @@ def watched(tmp_path):
     return watching
 
 
+@cache
+def stats_of(log):
+    return json.loads(run("stats", "--json", log).stdout)
+
+
 @pytest.mark.parametrize(
     "log",
     [
@@ -84,7 +90,7 @@ def watched(tmp_path):
     "policy", [{}, {"sample": "10%", "drop_attribute": ["gen_ai.*"]}], ids=["all", "few"]
 )
 def test_runs_and_tokens_agree_with_stats(watched, log, policy):
-    expected = json.loads(run("stats", "--json", log).stdout)
+    expected = stats_of(log)
     runs = expected["runs"]
     with watched(log, settle=0, **policy) as (scraper, passes):
         assert scraper.by("runs_total", "outcome") == +Counter(runs["outcomes"])
