@@ -91,12 +91,13 @@ def command(
         raise click.UsageError("--json and --output - both need standard output")
     # The stock exporters log what the server said, which can echo a header.
     logging.getLogger("opentelemetry").addHandler(logging.NullHandler())
+    console: Console
     given = cast("FollowOptions", options)
     if follow:
-        from agenttrace_export.cli.following import TimedConsole, new_follower
+        from agenttrace_export.cli.following import FollowerConsole
 
-        console: Console = TimedConsole(quiet=quiet, verbose=verbose, reports_once=True)
-        summary = _run(partial(new_follower, paths, given, console), console, bar=False)
+        console = FollowerConsole(quiet=quiet, verbose=verbose)
+        summary = _run(partial(console.new_follower, paths, given), console, bar=False)
     elif any([options.pop("metrics"), options.pop("flush_on_stop")]):
         raise click.UsageError("--metrics and --flush-on-stop need --follow")
     else:

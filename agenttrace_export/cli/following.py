@@ -14,34 +14,29 @@ from agenttrace_export.model.text import count
 _EVERY_SECONDS = 60
 
 
-def new_follower(paths: tuple[str, ...], options: FollowOptions, console: Console) -> Follower:
-    """Call it within `Console.working`, whose signals it turns into a normal stop."""
-    stop = threading.Event()
-    follower = Follower(paths, options, console, stop, StatusLines(console, stop))
-    for number in stop_signals():
-        if callable(signal.getsignal(number)):
-            # The event is set from another thread, since the interrupted one may hold its lock.
-            signal.signal(number, lambda *_: _thread.start_new_thread(stop.set, ()))
-    return follower
-
-
-class TimedConsole(Console):
+class FollowerConsole(Console):
     """Begins each line with the time."""
 
-    def write(self, line: str) -> None:
-        super().write(f"{time.strftime('%Y-%m-%dT%H:%M:%SZ', time.gmtime())} {line}")
-
-
-class StatusLines:
-    """Is called with the summary of each pass."""
-
-    def __init__(self, console: Console, stop: threading.Event) -> None:
-        self._console, self._stop = console, stop
+    def __init__(self, *, quiet: bool, verbose: bool) -> None:
+        super().__init__(quiet=quiet, verbose=verbose, reports_once=True)
+        self._stop = threading.Event()
         self._said_at = float("-inf")
         self._failing = False
         self._exported = 0
 
-    def __call__(self, summary: ExportSummary) -> None:
+    def new_follower(self, paths: tuple[str, ...], options: FollowOptions) -> Follower:
+        """Call it within `working`, whose signals it turns into a normal stop."""
+        follower = Follower(paths, options, self, self._stop, self._report_pass)
+        for number in stop_signals():
+            if callable(signal.getsignal(number)):
+                # The event is set from another thread, since the interrupted one may hold its lock.
+                signal.signal(number, lambda *_: _thread.start_new_thread(self._stop.set, ()))
+        return follower
+
+    def write(self, line: str) -> None:
+        super().write(f"{time.strftime('%Y-%m-%dT%H:%M:%SZ', time.gmtime())} {line}")
+
+    def _report_pass(self, summary: ExportSummary) -> None:
         now = time.monotonic()
         self._exported += summary.spans_exported
         exported = f"{count(self._exported, 'span')} exported to {summary.destination}"
@@ -51,19 +46,18 @@ class StatusLines:
         if failed and self._stop.is_set():
             return
         if not failed:
-            self._console.diagnostics(summary.diagnostics, summary.diagnostic_counts)
+            self.diagnostics(summary.diagnostics, summary.diagnostic_counts)
             if summary.exit_code == Exit.FAILED:
-                self._console.error(str(summary.error))
+                self.error(str(summary.error))
         if failed != self._failing or now - self._said_at > _EVERY_SECONDS:
             self._said_at = now
             if failed:
                 when = "goes on" if self._failing else "begins"
-                waiting = f"{summary.spans_unsent:,} waiting"
-                self._console.error(f"an outage {when}: {summary.error} ({counts}, {waiting})")
+                self.error(f"an outage {when}: {summary.error} ({counts}, {summary.spans_unsent:,} waiting)")
             elif self._failing:
-                self._console.write(f"the outage has ended: {counts}")
+                self.write(f"the outage has ended: {counts}")
             else:
-                self._console.note(f"following: {counts}")
+                self.note(f"following: {counts}")
         self._failing = failed
         # The command collects rarely. What a pass leaves behind is young, so this is quick.
         gc.collect(1)

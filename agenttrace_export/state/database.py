@@ -54,10 +54,6 @@ PROGRESS_TABLES = {
     # Records that a long run has gained since it was last built.
     "unbuilt": "(progress BLOB, key BLOB, records BLOB NOT NULL)",
 }
-_INDEXES = (
-    "kept_by_age ON kept (progress, open, kept_at, size, key)",
-    "unbuilt_by_run ON unbuilt (progress, key)",
-)
 
 
 class DamageError(FatalError):
@@ -113,8 +109,8 @@ class Database:
         self.run("BEGIN")
         for name, columns in (_LEDGER_TABLES | PROGRESS_TABLES).items():
             self.run(f"CREATE TABLE IF NOT EXISTS {name} {columns}")
-        for index in _INDEXES:
-            self.run(f"CREATE INDEX IF NOT EXISTS {index}")
+        self.run("CREATE INDEX IF NOT EXISTS kept_by_age ON kept (progress, open, kept_at, size, key)")
+        self.run("CREATE INDEX IF NOT EXISTS unbuilt_by_run ON unbuilt (progress, key)")
         # Written each time, so that a full disk stops an export before it sends what it cannot note.
         self.run(f"PRAGMA application_id = {_APPLICATION_NUMBER}")
         self.run(f"PRAGMA user_version = {FORMAT_VERSION}")

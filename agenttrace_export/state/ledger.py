@@ -2,12 +2,12 @@
 
 import hashlib
 import time
+from collections import defaultdict
 from collections.abc import Iterator
 from itertools import zip_longest
 from typing import Any
 
 import orjson
-from msgspec import Struct
 
 from agenttrace_export.delivery.settings import Settings
 from agenttrace_export.model import attributes as attr
@@ -32,11 +32,6 @@ def destination_of(name: str, settings: Settings) -> bytes:
     return digest(name, sorted(settings.routing_headers.items()), settings.resource.get(attr.OI_PROJECT))
 
 
-class _InFlight(Struct):
-    built_from: BuiltFrom
-    spans: int = 0
-
-
 class Ledger:
     """The spans of one destination. `shape` is a digest of the options that decide a span's bytes."""
 
@@ -47,7 +42,8 @@ class Ledger:
     def begin_pass(self, findings: Findings, relinked_until_ns: int) -> None:
         """A linked run that began before `relinked_until_ns` may have had spans sent in another trace."""
         self._findings, self._relinked_until_ns = findings, relinked_until_ns
-        self._in_flight: dict[bytes, _InFlight] = {}
+        self._in_flight: dict[bytes, tuple[int, BuiltFrom]] = {}
+        """For each trace, how many of its spans await an answer, and what it was built from."""
         self._looked_up: tuple[object, dict[bytes, bytes | None]] = None, {}
         self._changed: list[tuple[int, int, bytes, bytes]] = []
 
@@ -127,25 +123,24 @@ class Ledger:
     def expect(self, trace_id: bytes, spans: int, built_from: BuiltFrom) -> None:
         """Note that this many spans of a trace are about to be sent."""
         with self.database.lock:
-            self._in_flight.setdefault(trace_id, _InFlight(built_from)).spans += spans
+            earlier, built_from = self._in_flight.get(trace_id, (0, built_from))
+            self._in_flight[trace_id] = earlier + spans, built_from
 
     def record(self, spans: list[bytes]) -> None:
         """Called from any thread, once the destination has accepted these, or rejected them for good."""
-        by_trace: dict[bytes, tuple[list[bytes], list[bytes]]] = {}
+        by_trace: dict[bytes, tuple[list[bytes], list[bytes]]] = defaultdict(lambda: ([], []))
         for span, (trace_id, span_id) in zip(spans, span_ids(spans), strict=True):
-            ids, checksums = by_trace.get(trace_id) or by_trace.setdefault(trace_id, ([], []))
+            ids, checksums = by_trace[trace_id]
             ids.append(span_id)
             checksums.append(checksum(span))
         rows, now = [], int(time.time())
         with self.database.lock:
             for trace_id, (ids, checksums) in by_trace.items():
-                run = self._in_flight[trace_id]
-                run.spans -= len(ids)
-                if not run.spans:
-                    del self._in_flight[trace_id]
+                awaited, run = self._in_flight.pop(trace_id)
+                if awaited > len(ids):
+                    self._in_flight[trace_id] = awaited - len(ids), run
                 spans_sent = ids[0], b"".join(ids), b"".join(checksums), self._shape
-                built_from = run.built_from.records, run.built_from.last_ns
-                rows.append((self._destination, trace_id, *spans_sent, *built_from, now))
+                rows.append((self._destination, trace_id, *spans_sent, run.records, run.last_ns, now))
             self.database.run_many("REPLACE INTO sent VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", rows)
             used = self._destination, self._credentials, now
             self.database.run("REPLACE INTO credentials VALUES (?, ?, ?)", *used)
