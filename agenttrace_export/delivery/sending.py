@@ -5,13 +5,15 @@ import threading
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import BinaryIO
 
 from agenttrace_export.delivery import answers
 from agenttrace_export.delivery.answers import Accepted, Answer, Refused, Retry, TooLarge, Transport
 from agenttrace_export.delivery.batch import Batch, Batcher
 from agenttrace_export.delivery.endpoint import GRPC
 from agenttrace_export.delivery.settings import Settings
-from agenttrace_export.model.errors import FatalError
+from agenttrace_export.files.output import LINE_LIMIT_BYTES
+from agenttrace_export.model.errors import FatalError, reason
 from agenttrace_export.model.text import count
 from agenttrace_export.model.trace import Origin
 from agenttrace_export.otlp.encode import span_ids
@@ -69,22 +71,20 @@ class Delivery:
         transport: Transport,
         settings: Settings,
         tally: DeliveryTally,
-        on_accepted: Callable[[list[bytes]], None] | None = None,
+        on_answered: Callable[[list[bytes]], None] | None = None,
         on_wait: Callable[[str], None] | None = None,
         *,
         reached: bool = False,
-        on_rejected: Callable[[list[bytes]], None] | None = None,
         isolate: bool = False,
     ) -> None:
         """`reached` says that the receiver has answered before, so an outage gets all of `--retry-for`.
 
-        `on_rejected` gets the spans of each request that had some rejected for good; OTLP does not say which.
+        `on_answered` gets the spans that need not be sent again, be they accepted or rejected for good.
         Without it, a span that is too large by itself stops the export.
         With `isolate`, a request that is refused as invalid is halved until its bad spans are found.
         """
         self._transport, self._settings, self._tally = transport, settings, tally
-        self._on_accepted, self._on_rejected, self._on_wait = on_accepted, on_rejected, on_wait
-        self._isolate = isolate
+        self._on_answered, self._on_wait, self._isolate = on_answered, on_wait, isolate
         self._batcher = Batcher(settings)
         self._changed = threading.Condition()
         self._stopped = threading.Event()
@@ -171,17 +171,17 @@ class Delivery:
             elif batch.count > 1:
                 parts += reversed(batch.halves())
             elif isinstance(answer, TooLarge | Refused):
-                reason = f"refused even one span of {batch.size:,} bytes ({answer.reason})"
+                why = f"refused even one span of {batch.size:,} bytes ({answer.reason})"
                 if isinstance(answer, TooLarge):
-                    reason += "; if that is its size limit, lower --max-request-bytes to have long values cut"
-                refused.append((batch, f"it {reason}"))
+                    why += "; if that is its size limit, lower --max-request-bytes to have long values cut"
+                refused.append((batch, f"it {why}"))
                 all_refused = not any_accepted and len(refused) == min(whole.count, _SINGLE_TRIES)
-                if all_refused or not self._on_rejected:
-                    raise FatalError(f"{self._transport.name} {reason}")
+                if all_refused or not self._on_answered:
+                    raise FatalError(f"{self._transport.name} {why}")
                 # Bad spans come in runs, so the largest part, which is tried next, is the likeliest to pass.
                 parts.sort(key=lambda part: part.count)
-        for batch, reason in () if self._stopped.is_set() else refused:
-            self._count(batch, Accepted(1, reason))
+        for batch, why in () if self._stopped.is_set() else refused:
+            self._count(batch, Accepted(1, why))
 
     def _send_batch(self, batch: Batch) -> Answer:
         if batch.size > self._batcher.max_bytes and batch.count > 1:
@@ -239,8 +239,8 @@ class Delivery:
         with self._changed:
             if not self._closed:
                 self._tally.add(tally)
-                if report := self._on_rejected if rejected else self._on_accepted:
-                    report(spans)
+                if self._on_answered:
+                    self._on_answered(spans)
 
     def _fail(self, message: str, retryable: bool = False, retry_after: float = 0) -> None:
         with self._changed:
@@ -251,6 +251,32 @@ class Delivery:
 
 def rejection_message(tally: DeliveryTally) -> str:
     return f"the receiver rejected {count(tally.rejected, 'span')}: {tally.rejection or 'it gave no reason'}"
+
+
+class JsonLinesTransport:
+    """Writes requests to a file as OTLP/JSON lines, in place of sending them."""
+
+    concurrent = False
+
+    def __init__(self, file: BinaryIO, name: str) -> None:
+        self.name = name
+        self._file = file
+
+    def send(self, request: bytes) -> Answer:
+        line = request + b"\n"
+        if len(line) >= LINE_LIMIT_BYTES:
+            return Refused(
+                f"one span and its resource come to {len(line):,} bytes, and a line must be under 1 MiB"
+            )
+        try:
+            self._file.write(line)
+            self._file.flush()
+        except OSError as error:
+            return Refused(reason(error))
+        return Accepted()
+
+    def close(self) -> None:
+        """The file belongs to whoever opened it."""
 
 
 def connect(settings: Settings) -> Transport:

@@ -9,9 +9,8 @@ from msgspec import structs
 
 from agenttrace_export.model import attributes as attr
 from agenttrace_export.model.content import cut_text, fit_json, fit_messages, keep_ends
-from agenttrace_export.model.trace import Attributes, Span
+from agenttrace_export.model.trace import Attributes, Span, plain_extras
 from agenttrace_export.otlp.allowed import is_allowed
-from agenttrace_export.otlp.readback import plain_extras
 
 # No real name, model or id is longer, so a span that must fit a request keeps them whole.
 _NAME_BYTES = 512

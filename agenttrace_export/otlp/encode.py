@@ -4,7 +4,6 @@ from collections.abc import Callable
 from functools import lru_cache
 from operator import attrgetter
 
-from msgspec import Struct
 from opentelemetry.proto.trace.v1 import trace_pb2
 
 from agenttrace_export.model import attributes as attr
@@ -13,8 +12,7 @@ from agenttrace_export.model.text import count, quote
 from agenttrace_export.model.trace import Origin, Span, Trace
 from agenttrace_export.otlp.cutting import cut_attributes, fit_span
 from agenttrace_export.otlp.json_lines import to_json
-from agenttrace_export.otlp.values import to_key_values, without_nul
-from agenttrace_export.otlp.wire import FIRST_FIELD, SECOND_FIELD, Serialiser, frame
+from agenttrace_export.otlp.wire import FIRST_FIELD, SECOND_FIELD, Serialiser, frame, to_key_values, without_nul
 
 _ORIGIN_OF = attrgetter("origin")
 
@@ -25,15 +23,6 @@ _SERIALISER_LIFE_BYTES = 2 << 20
 _REMEMBERED_ORIGINS = 1024
 # Escaping makes six bytes of one, and an empty text in an array, four bytes in protobuf, takes nineteen.
 _MOST_JSON_GROWTH = 8
-
-
-class EncodedTrace(Struct, array_like=True):
-    origin: Origin
-    trace_id: str
-    start_ns: int
-    end_ns: int
-    spans: list[bytes]
-    """Each is a whole `ScopeSpans.spans` field."""
 
 
 class Envelope:
@@ -91,18 +80,16 @@ class Encoder:
         self._serialiser = Serialiser()
         self._serialised_bytes = 0
 
-    def encode(self, trace: Trace, findings: list[Finding]) -> list[EncodedTrace]:
-        """One for each origin that the trace's spans have."""
+    def encode(self, trace: Trace, findings: list[Finding]) -> list[tuple[Origin, list[bytes]]]:
+        """Each origin in the trace, with its spans. Each span is a whole `ScopeSpans.spans` field."""
         if not any(map(_ORIGIN_OF, trace.spans)):
-            return [self._encode(trace, trace.origin, trace.spans, findings)]
+            return [(trace.origin, self._encode(trace.origin, trace.spans, findings))]
         groups: dict[Origin, list[Span]] = {}
         for span in trace.spans:
             groups.setdefault(span.origin or trace.origin, []).append(span)
-        return [self._encode(trace, origin, spans, findings) for origin, spans in groups.items()]
+        return [(origin, self._encode(origin, spans, findings)) for origin, spans in groups.items()]
 
-    def _encode(
-        self, trace: Trace, origin: Origin, spans: list[Span], findings: list[Finding]
-    ) -> EncodedTrace:
+    def _encode(self, origin: Origin, spans: list[Span], findings: list[Finding]) -> list[bytes]:
         if self._max_value_length is not None:
             spans = [_within_length(span, self._max_value_length, findings) for span in spans]
         encoded = self._serialiser.spans(spans)
@@ -114,8 +101,7 @@ class Encoder:
         self._serialised_bytes += size
         if self._serialised_bytes > _SERIALISER_LIFE_BYTES:
             self._serialiser, self._serialised_bytes = Serialiser(), 0
-        root = trace.spans[0]
-        return EncodedTrace(origin, trace.trace_id, root.start_ns, root.end_ns, encoded)
+        return encoded
 
     def _fits(self, envelope: Envelope, span: bytes) -> bool:
         size = len(span) + envelope.size

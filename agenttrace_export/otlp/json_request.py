@@ -13,6 +13,7 @@ from typing import Annotated, TypeVar
 import msgspec
 from msgspec import Meta, Raw, Struct
 
+from agenttrace_export.model import attributes as attr
 from agenttrace_export.model.content import TOO_DEEP
 from agenttrace_export.model.text import quote
 from agenttrace_export.model.trace import (
@@ -25,8 +26,8 @@ from agenttrace_export.model.trace import (
     SpanEvent,
     SpanExtras,
     SpanLink,
+    plain_extras,
 )
-from agenttrace_export.otlp.readback import origin_of, set_extras
 
 # Protobuf's decoders refuse a hundred nested messages, and each level of a map takes three.
 MAX_VALUE_DEPTH = 24
@@ -146,8 +147,11 @@ def split_request(resource_spans: Raw | bytes) -> Iterator[tuple[OriginText, Ite
 
 def read_origin(resource_text: bytes, resource_url: str, scope_text: bytes, scope_url: str) -> Origin:
     resource, scope = (_decode_scope(text or b"null") or _Scope() for text in (resource_text, scope_text))
-    return origin_of(
-        _attributes(resource.attributes),
+    attributes = _attributes(resource.attributes)
+    name = attributes.get(attr.SERVICE_NAME)
+    return Origin(
+        service_name=str(attributes.pop(attr.SERVICE_NAME)) if name and isinstance(name, str) else "",
+        resource=attributes,
         resource_schema_url=resource_url,
         scope=scope.name or "",
         scope_version=scope.version or "",
@@ -202,6 +206,12 @@ def read_span(text: Raw) -> Span:
     )
     set_extras(span, extras)
     return span
+
+
+def set_extras(span: Span, extras: SpanExtras) -> None:
+    """Set the links and extras of a span that was read. Extras that are just our defaults become None."""
+    span.links = tuple(link.span_id for link in extras.links if link.trace_id == span.trace_id)
+    span.extras = None if extras == plain_extras(span) else extras
 
 
 def _event(event: _Event) -> SpanEvent:

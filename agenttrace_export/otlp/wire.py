@@ -1,20 +1,20 @@
-"""A span as protobuf bytes.
+"""Spans and their attributes as protobuf bytes.
 
 Serialised protobuf messages merge when they are joined. So the generated classes serialise each part that
 spans have in common once, and a span is the join of its parts. Ids and times never repeat, but their width
 is fixed, so they are written behind their tags directly.
 """
 
+import re
 import struct
 from binascii import unhexlify
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import cache, lru_cache
 
+from opentelemetry.proto.common.v1.common_pb2 import AnyValue, ArrayValue, KeyValue, KeyValueList
 from opentelemetry.proto.trace.v1 import trace_pb2
 
-from agenttrace_export.model.trace import AttributeValue, Kind, Span, SpanEvent, SpanExtras
-from agenttrace_export.otlp.readback import OWN_FLAGS
-from agenttrace_export.otlp.values import to_key_values, without_nul
+from agenttrace_export.model.trace import OWN_FLAGS, AttributeValue, Kind, Span, SpanEvent, SpanExtras
 
 # A tag holds a field's number and its kind. These are of the length-delimited fields 1 and 2 of any message.
 FIRST_FIELD, SECOND_FIELD = 0x0A, 0x12
@@ -25,6 +25,8 @@ _TRACE_ID, _SPAN_ID, _PARENT_ID, _LINK = "0a10", "1208", "2208", "6a21"
 _FLAGS = trace_pb2.Span(flags=OWN_FLAGS).SerializeToString()
 _LINK_FLAGS = trace_pb2.Span.Link(flags=OWN_FLAGS).SerializeToString().hex()
 _USUAL_FINISH_REASONS = (("stop",), ("tool_calls",), ("tool_call",))
+# An escaped backslash is matched so that the "u0000" after one is not.
+_JSON_ESCAPE = re.compile(r"\\\\|\\u0000")
 _pack_time, _pack_times = struct.Struct("<BQ").pack, struct.Struct("<BQBQ").pack
 
 
@@ -148,3 +150,33 @@ def _extras(extras: SpanExtras) -> bytes:
             dropped_attributes_count=link.dropped_attributes,
         )
     return message.SerializeToString()
+
+
+def without_nul(text: str) -> str:
+    """PostgreSQL cannot store a NUL, so a backend on it loses the span. Backends decode JSON text too."""
+    if "\\u0000" in text and text.lstrip().startswith(("[", "{", '"')):
+        text = _JSON_ESCAPE.sub(lambda match: match[0].replace("0000", "fffd"), text)
+    return text.replace("\0", "\ufffd")
+
+
+def to_key_values(attributes: Mapping[str, AttributeValue]) -> list[KeyValue]:
+    return [KeyValue(key=without_nul(key), value=_to_any_value(value)) for key, value in attributes.items()]
+
+
+def _to_any_value(value: AttributeValue) -> AnyValue:
+    match value:
+        case str():
+            return AnyValue(string_value=without_nul(value))
+        case bool():
+            return AnyValue(bool_value=value)
+        case int():
+            return AnyValue(int_value=value)
+        case float():
+            return AnyValue(double_value=value)
+        case bytes():
+            return AnyValue(bytes_value=value)
+        case dict():
+            return AnyValue(kvlist_value=KeyValueList(values=to_key_values(value)))
+        case None:
+            return AnyValue()
+    return AnyValue(array_value=ArrayValue(values=map(_to_any_value, value)))

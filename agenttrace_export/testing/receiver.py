@@ -2,12 +2,15 @@
 
 import threading
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
-from agenttrace_export.model.trace import Attributes, Span
-from agenttrace_export.otlp.decode import decode_request
+import msgspec
+
+from agenttrace_export.model.trace import KNOWS_IF_REMOTE, Attributes, Origin, Span, plain_extras
+from agenttrace_export.otlp.json_lines import to_json
+from agenttrace_export.otlp.json_request import read_origin, read_span, split_request
 from agenttrace_export.testing.servers import Fault, GrpcServer, HttpServer
 
 
@@ -101,3 +104,21 @@ class Receiver:
             self.requests.append(Request(payload, headers, path, fault, stored=succeeds and not fault.drop))
         self._closing.wait(fault.delay)
         return fault
+
+
+def decode_request(payload: bytes) -> Iterator[tuple[Attributes, str, Span]]:
+    """Yield each span with its resource attributes and its scope name."""
+    for origin, spans in decode_origins(payload):
+        for span in spans:
+            # The stock exporters leave out the sampled flag. Our spans are to read the same by either route.
+            if span.extras and span.extras == plain_extras(span, KNOWS_IF_REMOTE):
+                span.extras = None
+            yield origin.resource_attributes, origin.scope, span
+
+
+def decode_origins(payload: bytes) -> Iterator[tuple[Origin, list[Span]]]:
+    """Read a request, in protobuf or JSON, as a file of OTLP/JSON is read."""
+    text = payload if payload.startswith(b"{") else to_json(payload)
+    request = msgspec.json.decode(text, type=dict[str, msgspec.Raw])
+    for origin, spans in split_request(request.get("resourceSpans", b"[]")):
+        yield read_origin(*origin), list(map(read_span, spans))

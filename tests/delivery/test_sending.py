@@ -11,7 +11,7 @@ from agenttrace_export.delivery.batch import Batcher
 from agenttrace_export.delivery.sending import Delivery, DeliveryTally, connect
 from agenttrace_export.delivery.settings import resolve
 from agenttrace_export.model.trace import Origin
-from agenttrace_export.otlp.decode import decode_request
+from agenttrace_export.testing.receiver import decode_request
 from agenttrace_export.otlp.encode import Encoder, span_ids
 from agenttrace_export.testing import Fault, Receiver
 from agenttrace_export.testing.servers import HttpServer
@@ -24,8 +24,8 @@ pytestmark = pytest.mark.usefixtures("quick_retries")
 def feed(delivery, settings):
     encoder = Encoder(settings.resource, settings.max_request_bytes)
     for trace in read_traces(REACT):
-        for encoded in encoder.encode(trace, []):
-            delivery.add(encoded.origin, encoded.spans)
+        for origin, spans in encoder.encode(trace, []):
+            delivery.add(origin, spans)
     delivery.finish()
 
 
@@ -114,7 +114,7 @@ def test_spans_of_many_origins_share_requests_and_keep_their_own(limit):
     batcher, encoder = Batcher(settings), Encoder({}, 1 << 20)
     traces = [trace_of(span_with({"pod": n % 90}), origin=Origin("lib", f"{n % 90}")) for n in range(1000)]
     encoded = [each for trace in traces for each in encoder.encode(trace, [])]
-    batches = [batch for each in encoded for batch in batcher.add(each.origin, each.spans)] + batcher.drain()
+    batches = [batch for each in encoded for batch in batcher.add(*each)] + batcher.drain()
     assert len(batches) <= 10
     assert all(len(batch.request()) <= batch.size <= settings.max_request_bytes for batch in batches)
     halves = [half.request() for batch in batches for half in batch.halves()]
@@ -133,29 +133,29 @@ def test_spans_of_many_origins_share_requests_and_keep_their_own(limit):
 @pytest.mark.parametrize("fault", [Fault.refused(), Fault.too_large()], ids=["invalid", "too large"])
 def test_spans_that_are_always_refused_are_rejected_and_the_rest_arrive(fault, positions):
     bad = set([span.span_id for trace in read_traces(REACT) for span in trace.spans][positions])
-    accepted, rejected = [], []
+    accepted, answered = [], []
 
     def answer(payload, *_):
-        return fault if bad & {span.span_id for *_, span in decode_request(payload)} else Fault()
+        ids = {span.span_id for *_, span in decode_request(payload)}
+        accepted.extend(() if bad & ids else ids)
+        return fault if bad & ids else Fault()
 
     server = HttpServer(answer)
     settings = resolve({"protocol": "http", "endpoint": f"http://127.0.0.1:{server.port}"})
     with closing(connect(settings)) as transport:
-        tally = deliver(
-            transport, settings, on_accepted=accepted.extend, on_rejected=rejected.extend, isolate=True
-        )
+        tally = deliver(transport, settings, on_answered=answered.extend, isolate=True)
     server.stop()
     assert tally.failure is None
     assert tally.exported == len(accepted) == REACT_SPANS - len(bad)
-    assert tally.rejected == len(rejected) == len(bad)
-    assert {span_id.hex() for _, span_id in span_ids(rejected)} == bad
+    assert tally.rejected == len(bad)
+    assert sorted(span_id.hex() for _, span_id in span_ids(answered)) == sorted([*accepted, *bad])
 
 
 def test_spans_are_not_given_up_when_all_are_refused(protocol):
     with Receiver(protocol, then=Fault.refused("no such project")) as receiver:
         settings = resolve({"protocol": protocol, "endpoint": receiver.endpoint})
         with closing(connect(settings)) as transport:
-            tally = deliver(transport, settings, on_rejected=print, isolate=True)
+            tally = deliver(transport, settings, on_answered=print, isolate=True)
     assert "no such project" in tally.failure
     assert tally.rejected == 0
     assert len(receiver.requests) < 50
