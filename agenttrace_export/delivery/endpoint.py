@@ -3,7 +3,6 @@
 import base64
 import ipaddress
 import re
-from collections.abc import Callable
 from urllib.parse import SplitResult, unquote, urlsplit
 
 from agenttrace_export.model.secrets import MASK
@@ -43,8 +42,8 @@ def is_loopback(host: str) -> bool:
         return host == "localhost" or host.endswith(".localhost")
 
 
-def parse_url(text: str, protocol: str, *, insecure: bool, path: Callable[[str], str]) -> SplitResult:
-    """`insecure` is for a gRPC endpoint with no scheme. `path` completes the path of an HTTP one."""
+def parse_url(text: str, protocol: str, *, insecure: bool) -> SplitResult:
+    """`insecure` is for a gRPC endpoint with no scheme."""
     valid_text(text)
     try:
         url = urlsplit(text if "://" in text else f"//{text}")
@@ -58,9 +57,7 @@ def parse_url(text: str, protocol: str, *, insecure: bool, path: Callable[[str],
     if not valid:
         shown = quote(shown_url(text.rpartition("@")[2]))
         raise ValueError(f"{shown} is not a URL such as {default_url(protocol)}")
-    if protocol == GRPC:
-        return url._replace(path="", query="", fragment="")
-    return url._replace(path=path(url.path))
+    return url
 
 
 def checked_headers(headers: dict[str, str], protocol: str) -> dict[str, str]:

@@ -47,7 +47,7 @@ class DeliveryTally:
     retry_after: float = 0
     """The seconds that the receiver asked us to wait, when we gave up."""
     reached: bool = False
-    """The receiver has answered."""
+    """The receiver has answered, so an outage gets all of `--retry-for`."""
 
     def add(self, other: "DeliveryTally") -> None:
         self.exported += other.exported
@@ -74,12 +74,9 @@ class Delivery:
         on_answered: Callable[[list[bytes]], None] | None = None,
         on_wait: Callable[[str], None] | None = None,
         *,
-        reached: bool = False,
         isolate: bool = False,
     ) -> None:
-        """`reached` says that the receiver has answered before, so an outage gets all of `--retry-for`.
-
-        `on_answered` gets the spans that need not be sent again, be they accepted or rejected for good.
+        """`on_answered` gets the spans that need not be sent again, be they accepted or rejected for good.
         Without it, a span that is too large by itself stops the export.
         With `isolate`, a request that is refused as invalid is halved until its bad spans are found.
         """
@@ -89,7 +86,6 @@ class Delivery:
         self._changed = threading.Condition()
         self._stopped = threading.Event()
         self._closed = False
-        tally.reached |= reached
         self._in_flight = self._bytes_in_flight = self._quick_answers = 0
         self._said_waiting_at = float("-inf")
         self._launched_at = time.monotonic()

@@ -11,7 +11,7 @@ from typing import Any, TypedDict, TypeVar
 from urllib.parse import SplitResult, unquote, urlsplit
 
 from agenttrace_export.delivery import endpoint
-from agenttrace_export.delivery.endpoint import GRPC, HTTP, HTTP_JSON, TRACES_PATH
+from agenttrace_export.delivery.endpoint import GRPC, HTTP, HTTP_JSON, TRACES_PATH, shown_url
 from agenttrace_export.files.output import LINE_LIMIT_BYTES
 from agenttrace_export.model import attributes as attr
 from agenttrace_export.model.secrets import MASK
@@ -34,6 +34,7 @@ LEAST_SPANS_PER_SECOND = 0.01
 _PROTOCOLS = {GRPC: GRPC, HTTP: HTTP, HTTP_JSON: HTTP_JSON, "http": HTTP}
 _COMPRESSIONS = {"none": "none", "gzip": "gzip"}
 _BOOLEANS = {"true": True, "false": False}
+_FLAGS = {"headers": "header", "resource_attributes": "resource_attribute"}
 _VALUE_LIMITS = "OTEL_SPAN_ATTRIBUTE_VALUE_LENGTH_LIMIT", "OTEL_ATTRIBUTE_VALUE_LENGTH_LIMIT"
 
 _ROUTING_HEADER = re.compile(
@@ -94,7 +95,7 @@ class Settings:
 
     @property
     def shown_url(self) -> str:
-        return endpoint.shown_url(self.url)
+        return shown_url(self.url)
 
     @property
     def ledger_url(self) -> str:
@@ -151,47 +152,30 @@ class Settings:
         return printable(shorten(re.sub(r"(?<=://)[^/\s]*@", "", " ".join(words.split())), 500))
 
 
-class _OptionsAndVariables:
+class _Sources:
     """The options and the environment. An empty variable is unset, as OpenTelemetry specifies."""
 
     def __init__(self, options: Mapping[str, Any]) -> None:
         self._options = options
         self.notices: list[str] = []
 
-    def option(self, name: str, parse: Callable[[Any], Value]) -> Value | None:
-        try:
-            return None if (given := self._options.get(name)) in (None, "") else parse(given)
-        except ValueError as error:
-            flag = name.replace("headers", "header").replace("attributes", "attribute").replace("_", "-")
-            raise ValueError(f"--{flag}: {error}") from None
+    def first(self, parse: Callable[[Any], Value], *names: str, strict: bool = False) -> Value | None:
+        """The first of these options and variables that is set. A bad option raises `ValueError`.
 
-    def variable(self, parse: Callable[[str], Value], *names: str, strict: bool = False) -> Value | None:
-        """The first of these variables that `parse` takes. A bad one is ignored, and leaves a notice.
-
-        A `strict` one raises `ValueError` instead: without it, spans would go to the wrong place.
+        A bad variable is passed over with a notice. If `strict`, it raises too, lest spans go astray.
         """
         for name in names:
-            if text := os.environ.get(name, "").strip():
-                try:
-                    return parse(text)
-                except ValueError as error:
-                    if strict:
-                        raise ValueError(f"{name}: {error}") from None
-                    self.notices.append(f"{name} is ignored: {error}")
+            is_variable = name.startswith("OTEL_")
+            given = os.environ.get(name, "").strip() if is_variable else self._options.get(name)
+            try:
+                if given not in (None, ""):
+                    return parse(given)
+            except ValueError as error:
+                if strict or not is_variable:
+                    source = name if is_variable else "--" + _FLAGS.get(name, name).replace("_", "-")
+                    raise ValueError(f"{source}: {error}") from None
+                self.notices.append(f"{name} is ignored: {error}")
         return None
-
-    def either(
-        self, name: str, parse: Callable[[Any], Value], ending: str, strict: bool = False
-    ) -> Value | None:
-        return self.option(name, parse) or self.variable(parse, *_otlp_variables(ending), strict=strict)
-
-    def number(self, name: str, least: float) -> Any:
-        def checked(number: float) -> float:
-            if not least <= number < math.inf:
-                raise ValueError(f"it must be a number of at least {least}")
-            return number
-
-        return self.option(name, checked)
 
 
 def resolve(options: DeliveryOptions, *, sends: bool = True, writes_lines: bool = False) -> Settings:
@@ -200,8 +184,9 @@ def resolve(options: DeliveryOptions, *, sends: bool = True, writes_lines: bool 
     Unless the command `sends`, no variable and no certificate stops it. The endpoint and the headers are
     still worked out, since a ledger knows its destination by them.
     """
-    sources, sdk_exporter = _OptionsAndVariables(options), options.get("sdk_exporter", False)
-    protocol = sources.either("protocol", partial(_one_of, _PROTOCOLS), "PROTOCOL") or GRPC
+    sources, sdk_exporter = _Sources(options), options.get("sdk_exporter", False)
+    first = sources.first
+    protocol = first(partial(_one_of, _PROTOCOLS), "protocol", *_otlp("PROTOCOL")) or GRPC
     if sends and sdk_exporter and protocol == HTTP_JSON:
         raise ValueError("--sdk-exporter cannot send http/json: add --protocol http/protobuf")
     if sends and (given := options.get("endpoint")) is not None and not given.strip():
@@ -209,35 +194,35 @@ def resolve(options: DeliveryOptions, *, sends: bool = True, writes_lines: bool 
         raise ValueError("--endpoint is empty")
     url = _url(sources, protocol, sends)
     ca_file, client_cert, client_key = _certificates(sources, url) if sends else (None, None, None)
-    max_request_bytes = sources.number("max_request_bytes", LEAST_REQUEST_BYTES) or MAX_REQUEST_BYTES
+    max_request_bytes = first(partial(_at_least, LEAST_REQUEST_BYTES), "max_request_bytes") or MAX_REQUEST_BYTES
     max_json_bytes = max_request_bytes if sends and protocol == HTTP_JSON else None
-    retry_for, timeout = sources.option("retry_for", _seconds), sources.option("timeout", _seconds)
+    retry_for, timeout = first(_seconds, "retry_for"), first(_seconds, "timeout")
     if timeout is None:
-        timeout = sources.variable(_milliseconds, *_otlp_variables("TIMEOUT"))
+        timeout = first(_milliseconds, *_otlp("TIMEOUT"))
     return Settings(
         protocol=protocol,
         url=url._replace(netloc=url.netloc.rpartition("@")[2]).geturl(),
         headers=_headers(sources, url, protocol, sends),
         resource=_resource(sources),
-        batch_size=sources.number("batch_size", 1) or BATCH_SIZE,
+        batch_size=first(partial(_at_least, 1), "batch_size") or BATCH_SIZE,
         max_request_bytes=max_request_bytes,
-        max_in_flight=sources.number("max_in_flight", 1) or MAX_IN_FLIGHT,
+        max_in_flight=first(partial(_at_least, 1), "max_in_flight") or MAX_IN_FLIGHT,
         timeout=TIMEOUT_SECONDS if timeout is None else min(timeout or math.inf, LONGEST_TIMEOUT_SECONDS),
         retry_for=RETRY_SECONDS if retry_for is None else retry_for,
-        gzip=sources.either("compression", partial(_one_of, _COMPRESSIONS), "COMPRESSION") == "gzip",
+        gzip=first(partial(_one_of, _COMPRESSIONS), "compression", *_otlp("COMPRESSION")) == "gzip",
         ca_file=ca_file,
         client_cert=client_cert,
         client_key=client_key,
         sdk_exporter=sdk_exporter,
-        max_spans_per_second=sources.number("max_spans_per_second", LEAST_SPANS_PER_SECOND),
-        max_value_length=sources.variable(_whole_number, *_VALUE_LIMITS),
+        max_spans_per_second=first(partial(_at_least, LEAST_SPANS_PER_SECOND), "max_spans_per_second"),
+        max_value_length=first(_whole_number, *_VALUE_LIMITS),
         # With its line break, a line is still short of the limit.
         max_json_bytes=LINE_LIMIT_BYTES - 2 if writes_lines else max_json_bytes,
         notices=tuple(sources.notices),
     )
 
 
-def _otlp_variables(ending: str) -> tuple[str, str]:
+def _otlp(ending: str) -> tuple[str, str]:
     """The variable for traces, and the general one that it beats."""
     return f"OTEL_EXPORTER_OTLP_TRACES_{ending}", f"OTEL_EXPORTER_OTLP_{ending}"
 
@@ -246,6 +231,12 @@ def _one_of(choices: Mapping[str, Value], text: str) -> Value:
     if (word := text.strip().lower()) not in choices:
         raise ValueError(f"{quote(text)} is not one of {', '.join(choices)}")
     return choices[word]
+
+
+def _at_least(least: float, number: float) -> Any:
+    if not least <= number < math.inf:
+        raise ValueError(f"it must be a number of at least {least}")
+    return number
 
 
 def _whole_number(text: str) -> int:
@@ -264,37 +255,36 @@ def _milliseconds(text: str) -> float:
     return float(text) / 1000
 
 
-def _url(sources: _OptionsAndVariables, protocol: str, sends: bool) -> SplitResult:
-    insecure = sources.variable(partial(_one_of, _BOOLEANS), *_otlp_variables("INSECURE")) or False
+def _url(sources: _Sources, protocol: str, sends: bool) -> SplitResult:
+    """The flag and the two variables each have their own rule for the path, and gRPC has no path."""
+    insecure = sources.first(partial(_one_of, _BOOLEANS), *_otlp("INSECURE")) or False
     parse = partial(endpoint.parse_url, protocol=protocol, insecure=insecure)
-    completed = partial(parse, path=lambda path: TRACES_PATH if path in ("", "/") else path)
-    as_written = partial(parse, path=lambda path: path or "/")
-    extended = partial(parse, path=lambda path: path.rstrip("/") + TRACES_PATH)
-    traces, general = _otlp_variables("ENDPOINT")
-    return (
-        sources.option("endpoint", lambda text: completed(text.strip()) if text.strip() else None)
-        or sources.variable(as_written, traces, strict=sends)
-        or sources.variable(extended, general, strict=sends)
-        or urlsplit(endpoint.default_url(protocol))
-    )
+    traces, general = _otlp("ENDPOINT")
+    if url := sources.first(lambda text: text.strip() and parse(text.strip()), "endpoint"):
+        path = TRACES_PATH if url.path in ("", "/") else url.path
+    elif url := sources.first(parse, traces, strict=sends):
+        path = url.path or "/"
+    elif url := sources.first(parse, general, strict=sends):
+        path = url.path.rstrip("/") + TRACES_PATH
+    else:
+        return urlsplit(endpoint.default_url(protocol))
+    return url._replace(path="", query="", fragment="") if protocol == GRPC else url._replace(path=path)
 
 
-def _certificates(sources: _OptionsAndVariables, url: SplitResult) -> list[str | None]:
-    """The authority, our certificate and its key."""
+def _certificates(sources: _Sources, url: SplitResult) -> list[str | None]:
+    """The authority, our certificate and its key. Their variables count only for an https:// endpoint."""
 
     def readable(path: Path) -> str:
         if url.scheme != "https":
-            raise ValueError(
-                f"it needs an https:// endpoint, and {endpoint.shown_url(url.geturl())} is not one"
-            )
+            raise ValueError(f"it needs an https:// endpoint, and {shown_url(url.geturl())} is not one")
         if not (os.path.isfile(path) and os.access(path, os.R_OK)):
             raise ValueError(f"cannot read the certificate or key {printable(os.fspath(path))}")
         return os.path.abspath(path)
 
     endings = {"ca_file": "CERTIFICATE", "client_cert": "CLIENT_CERTIFICATE", "client_key": "CLIENT_KEY"}
     if url.scheme != "https":
-        return [sources.option(name, readable) for name in endings]
-    files = [sources.either(name, readable, ending, strict=True) for name, ending in endings.items()]
+        return [sources.first(readable, name) for name in endings]
+    files = [sources.first(readable, name, *_otlp(ending), strict=True) for name, ending in endings.items()]
     if any(files):
         from agenttrace_export.delivery.tls import tls_context
 
@@ -318,18 +308,18 @@ def _encoded_pairs(text: str) -> dict[str, str]:
     return {unquote(key): unquote(value) for key, value in pairs.items()}
 
 
-def _headers(sources: _OptionsAndVariables, url: SplitResult, protocol: str, sends: bool) -> dict[str, str]:
-    checked, variables = partial(endpoint.checked_headers, protocol=protocol), _otlp_variables("HEADERS")
-    inherited = sources.variable(lambda text: checked(_encoded_pairs(text)), *variables, strict=sends)
-    own = sources.option("headers", lambda pairs: checked(_pairs(pairs)))
+def _headers(sources: _Sources, url: SplitResult, protocol: str, sends: bool) -> dict[str, str]:
+    checked = partial(endpoint.checked_headers, protocol=protocol)
+    inherited = sources.first(lambda text: checked(_encoded_pairs(text)), *_otlp("HEADERS"), strict=sends)
+    own = sources.first(lambda pairs: checked(_pairs(pairs)), "headers")
     return (inherited or {}) | endpoint.basic_authentication(url) | (own or {})
 
 
-def _resource(sources: _OptionsAndVariables) -> dict[str, str]:
-    resource = sources.variable(_encoded_pairs, "OTEL_RESOURCE_ATTRIBUTES") or {}
-    if service_name := sources.variable(valid_text, "OTEL_SERVICE_NAME"):
+def _resource(sources: _Sources) -> dict[str, str]:
+    resource = sources.first(_encoded_pairs, "OTEL_RESOURCE_ATTRIBUTES") or {}
+    if service_name := sources.first(valid_text, "OTEL_SERVICE_NAME"):
         resource[attr.SERVICE_NAME] = service_name
-    resource |= sources.option("resource_attributes", _pairs) or {}
-    if service_name := sources.option("service_name", valid_text):
+    resource |= sources.first(_pairs, "resource_attributes") or {}
+    if service_name := sources.first(valid_text, "service_name"):
         resource[attr.SERVICE_NAME] = service_name
     return resource

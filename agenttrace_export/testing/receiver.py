@@ -3,7 +3,7 @@
 import threading
 from collections import deque
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
 
 import msgspec
@@ -43,6 +43,7 @@ class Request:
         return self._decoded[0][1]
 
 
+@dataclass(eq=False)
 class Receiver:
     """Listens on a free loopback port for the length of a `with` block.
 
@@ -51,30 +52,25 @@ class Receiver:
     server's key too, and turns on TLS; with `client_ca`, clients must present a certificate.
     """
 
-    def __init__(
-        self,
-        protocol: str = "grpc",
-        *,
-        faults: Iterable[Fault] = (),
-        then: Fault | None = None,
-        max_request_bytes: int | None = None,
-        certificate: str | None = None,
-        client_ca: str | None = None,
-    ) -> None:
-        if protocol not in ("grpc", "http", "http/protobuf", "http/json"):
-            raise ValueError(f"unknown protocol {protocol!r}")
-        self.protocol = protocol
+    protocol: str = "grpc"
+    _: KW_ONLY
+    faults: Iterable[Fault] = ()
+    then: Fault | None = None
+    max_request_bytes: int | None = None
+    certificate: str | None = None
+    client_ca: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.protocol not in ("grpc", "http", "http/protobuf", "http/json"):
+            raise ValueError(f"unknown protocol {self.protocol!r}")
         self.requests: list[Request] = []
-        self._faults = deque(faults)
-        self._then = then or Fault()
-        self._max_request_bytes = max_request_bytes
-        self._certificate, self._client_ca = certificate, client_ca
+        self._faults = deque(self.faults)
         self._lock = threading.Lock()
         self._closing = threading.Event()
 
     def __enter__(self) -> "Receiver":
         serve = GrpcServer if self.protocol == "grpc" else HttpServer
-        self._server = serve(self._answer, self._certificate, self._client_ca)
+        self._server = serve(self._answer, self.certificate, self.client_ca)
         return self
 
     def __exit__(self, *exception: object) -> None:
@@ -83,7 +79,7 @@ class Receiver:
 
     @property
     def endpoint(self) -> str:
-        return f"{'https' if self._certificate else 'http'}://127.0.0.1:{self._server.port}"
+        return f"{'https' if self.certificate else 'http'}://127.0.0.1:{self._server.port}"
 
     @property
     def spans(self) -> list[Span]:
@@ -93,10 +89,10 @@ class Receiver:
 
     def _answer(self, payload: bytes, headers: dict[str, str], path: str) -> Fault:
         with self._lock:
-            if self._max_request_bytes is not None and len(payload) > self._max_request_bytes:
+            if self.max_request_bytes is not None and len(payload) > self.max_request_bytes:
                 fault = Fault.too_large()
             else:
-                fault = self._faults.popleft() if self._faults else self._then
+                fault = self._faults.popleft() if self._faults else self.then or Fault()
             if self.protocol == "grpc":
                 succeeds = fault.grpc_status == "OK"
             else:

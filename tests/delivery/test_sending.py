@@ -29,8 +29,9 @@ def feed(delivery, settings):
     delivery.finish()
 
 
-def deliver(transport, settings, **options):
-    with closing(Delivery(transport, settings, tally := DeliveryTally(), **options)) as delivery:
+def deliver(transport, settings, reached=False, **options):
+    tally = DeliveryTally(reached=reached)
+    with closing(Delivery(transport, settings, tally, **options)) as delivery:
         feed(delivery, settings)
     return tally
 
