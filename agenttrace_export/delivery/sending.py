@@ -16,8 +16,7 @@ from agenttrace_export.files.output import LINE_LIMIT_BYTES
 from agenttrace_export.model.errors import FatalError, reason
 from agenttrace_export.model.text import count
 from agenttrace_export.model.trace import Origin
-from agenttrace_export.otlp.encode import span_ids
-from agenttrace_export.otlp.json_lines import to_json
+from agenttrace_export.otlp.encode import span_ids, to_json
 
 FIRST_DELAY_SECONDS = 0.1
 LONGEST_DELAY_SECONDS = 10.0

@@ -34,6 +34,7 @@ LEAST_SPANS_PER_SECOND = 0.01
 _PROTOCOLS = {GRPC: GRPC, HTTP: HTTP, HTTP_JSON: HTTP_JSON, "http": HTTP}
 _COMPRESSIONS = {"none": "none", "gzip": "gzip"}
 _BOOLEANS = {"true": True, "false": False}
+# The options whose flag is in the singular.
 _FLAGS = {"headers": "header", "resource_attributes": "resource_attribute"}
 _VALUE_LIMITS = "OTEL_SPAN_ATTRIBUTE_VALUE_LENGTH_LIMIT", "OTEL_ATTRIBUTE_VALUE_LENGTH_LIMIT"
 
@@ -162,7 +163,7 @@ class _Sources:
     def first(self, parse: Callable[[Any], Value], *names: str, strict: bool = False) -> Value | None:
         """The first of these options and variables that is set. A bad option raises `ValueError`.
 
-        A bad variable is passed over with a notice. If `strict`, it raises too, lest spans go astray.
+        A bad variable is skipped with a notice, unless it is `strict`: one that decides where spans go.
         """
         for name in names:
             is_variable = name.startswith("OTEL_")
@@ -177,6 +178,14 @@ class _Sources:
                 self.notices.append(f"{name} is ignored: {error}")
         return None
 
+    def number(self, name: str, least: float) -> Any:
+        def checked(number: float) -> float:
+            if not least <= number < math.inf:
+                raise ValueError(f"it must be a number of at least {least}")
+            return number
+
+        return self.first(checked, name)
+
 
 def resolve(options: DeliveryOptions, *, sends: bool = True, writes_lines: bool = False) -> Settings:
     """Combine options with the environment. Raises `ValueError` for anything that cannot work.
@@ -185,8 +194,7 @@ def resolve(options: DeliveryOptions, *, sends: bool = True, writes_lines: bool 
     still worked out, since a ledger knows its destination by them.
     """
     sources, sdk_exporter = _Sources(options), options.get("sdk_exporter", False)
-    first = sources.first
-    protocol = first(partial(_one_of, _PROTOCOLS), "protocol", *_otlp("PROTOCOL")) or GRPC
+    protocol = sources.first(partial(_one_of, _PROTOCOLS), "protocol", *_otlp("PROTOCOL")) or GRPC
     if sends and sdk_exporter and protocol == HTTP_JSON:
         raise ValueError("--sdk-exporter cannot send http/json: add --protocol http/protobuf")
     if sends and (given := options.get("endpoint")) is not None and not given.strip():
@@ -194,28 +202,28 @@ def resolve(options: DeliveryOptions, *, sends: bool = True, writes_lines: bool 
         raise ValueError("--endpoint is empty")
     url = _url(sources, protocol, sends)
     ca_file, client_cert, client_key = _certificates(sources, url) if sends else (None, None, None)
-    max_request_bytes = first(partial(_at_least, LEAST_REQUEST_BYTES), "max_request_bytes") or MAX_REQUEST_BYTES
+    max_request_bytes = sources.number("max_request_bytes", LEAST_REQUEST_BYTES) or MAX_REQUEST_BYTES
     max_json_bytes = max_request_bytes if sends and protocol == HTTP_JSON else None
-    retry_for, timeout = first(_seconds, "retry_for"), first(_seconds, "timeout")
+    retry_for, timeout = sources.first(_seconds, "retry_for"), sources.first(_seconds, "timeout")
     if timeout is None:
-        timeout = first(_milliseconds, *_otlp("TIMEOUT"))
+        timeout = sources.first(_milliseconds, *_otlp("TIMEOUT"))
     return Settings(
         protocol=protocol,
         url=url._replace(netloc=url.netloc.rpartition("@")[2]).geturl(),
         headers=_headers(sources, url, protocol, sends),
         resource=_resource(sources),
-        batch_size=first(partial(_at_least, 1), "batch_size") or BATCH_SIZE,
+        batch_size=sources.number("batch_size", 1) or BATCH_SIZE,
         max_request_bytes=max_request_bytes,
-        max_in_flight=first(partial(_at_least, 1), "max_in_flight") or MAX_IN_FLIGHT,
+        max_in_flight=sources.number("max_in_flight", 1) or MAX_IN_FLIGHT,
         timeout=TIMEOUT_SECONDS if timeout is None else min(timeout or math.inf, LONGEST_TIMEOUT_SECONDS),
         retry_for=RETRY_SECONDS if retry_for is None else retry_for,
-        gzip=first(partial(_one_of, _COMPRESSIONS), "compression", *_otlp("COMPRESSION")) == "gzip",
+        gzip=sources.first(partial(_one_of, _COMPRESSIONS), "compression", *_otlp("COMPRESSION")) == "gzip",
         ca_file=ca_file,
         client_cert=client_cert,
         client_key=client_key,
         sdk_exporter=sdk_exporter,
-        max_spans_per_second=first(partial(_at_least, LEAST_SPANS_PER_SECOND), "max_spans_per_second"),
-        max_value_length=first(_whole_number, *_VALUE_LIMITS),
+        max_spans_per_second=sources.number("max_spans_per_second", LEAST_SPANS_PER_SECOND),
+        max_value_length=sources.first(_whole_number, *_VALUE_LIMITS),
         # With its line break, a line is still short of the limit.
         max_json_bytes=LINE_LIMIT_BYTES - 2 if writes_lines else max_json_bytes,
         notices=tuple(sources.notices),
@@ -231,12 +239,6 @@ def _one_of(choices: Mapping[str, Value], text: str) -> Value:
     if (word := text.strip().lower()) not in choices:
         raise ValueError(f"{quote(text)} is not one of {', '.join(choices)}")
     return choices[word]
-
-
-def _at_least(least: float, number: float) -> Any:
-    if not least <= number < math.inf:
-        raise ValueError(f"it must be a number of at least {least}")
-    return number
 
 
 def _whole_number(text: str) -> int:

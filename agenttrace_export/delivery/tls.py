@@ -43,9 +43,8 @@ def _load_identity(context: ssl.SSLContext, certificate: str, key: str) -> None:
         else:
             # Python loads a key only from a file.
             with tempfile.TemporaryDirectory() as private:
-                (both := Path(private, "client.pem")).write_bytes(
-                    read_pem(key) + b"\n" + read_pem(certificate)
-                )
+                both = Path(private, "client.pem")
+                both.write_bytes(read_pem(key) + b"\n" + read_pem(certificate))
                 context.load_cert_chain(both, password=refuse_password)
     except ssl.SSLError:
         raise ValueError(

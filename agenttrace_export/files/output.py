@@ -74,16 +74,13 @@ class OutputFile:
 
     def close(self) -> None:
         """Throw away whatever was not committed."""
+        raw = self.file.raw
         with suppress(OSError):
-            if (
-                self._appends
-                and not self.file.closed
-                and self.file.raw.seek(0, os.SEEK_END) > self._kept_bytes
-            ):
-                self.file.raw.truncate(self._kept_bytes)
+            if self._appends and not raw.closed and raw.seek(0, os.SEEK_END) > self._kept_bytes:
+                raw.truncate(self._kept_bytes)
         # Closing the buffer would flush it, and so wait for a pipe whose reader has stalled.
         with suppress(OSError):
-            self.file.raw.close()
+            raw.close()
         if self._draft:
             with suppress(OSError):
                 os.unlink(self._draft)
@@ -117,14 +114,9 @@ def _end_last_line(path: str) -> int:
         size = file.seek(0, os.SEEK_END)
         file.seek(max(size - LINE_LIMIT_BYTES, 0))
         last = file.read().rpartition(b"\n")[2]
-        if len(last) < LINE_LIMIT_BYTES and _is_torn(last):
-            return file.truncate(size - len(last))
+        try:
+            orjson.loads(last)
+        except orjson.JSONDecodeError:
+            if last.startswith(b"{") and len(last) < LINE_LIMIT_BYTES:
+                return file.truncate(size - len(last))
         return size + file.write(b"\n" if last else b"")
-
-
-def _is_torn(line: bytes) -> bool:
-    try:
-        orjson.loads(line)
-    except orjson.JSONDecodeError:
-        return line.startswith(b"{")
-    return False

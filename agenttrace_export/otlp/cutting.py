@@ -66,10 +66,8 @@ def fit_span(span: Span, room: int, fits: Callable[[Span], bool]) -> Span:
     def cut(limit: int) -> Span:
         name_limit = max(limit, _NAME_BYTES)
         shorter = cut_attributes(span, limit, name_limit)
-        shorter.name, shorter.status_message = (
-            cut_text(span.name, name_limit),
-            cut_text(span.status_message, limit),
-        )
+        shorter.name = cut_text(span.name, name_limit)
+        shorter.status_message = cut_text(span.status_message, limit)
         return shorter
 
     least = max(min(_USEFUL_CONTENT_BYTES, room // 16), 8)

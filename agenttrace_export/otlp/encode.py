@@ -1,9 +1,15 @@
-"""Traces as OTLP protobuf, within limits. A request is the join of the spans that it carries."""
+"""Traces as OTLP protobuf or JSON, within limits. A request is the join of the spans that it carries."""
 
+import math
+from base64 import b64encode
 from collections.abc import Callable
 from functools import lru_cache
 from operator import attrgetter
+from typing import Any
 
+import orjson
+from google.protobuf.descriptor import FieldDescriptor
+from google.protobuf.message import Message
 from opentelemetry.proto.trace.v1 import trace_pb2
 
 from agenttrace_export.model import attributes as attr
@@ -11,13 +17,22 @@ from agenttrace_export.model.diagnostics import Code, Finding
 from agenttrace_export.model.text import count, quote
 from agenttrace_export.model.trace import Origin, Span, Trace
 from agenttrace_export.otlp.cutting import cut_attributes, fit_span
-from agenttrace_export.otlp.json_lines import to_json
-from agenttrace_export.otlp.wire import FIRST_FIELD, SECOND_FIELD, Serialiser, frame, to_key_values, without_nul
+from agenttrace_export.otlp.wire import (
+    FIRST_FIELD,
+    SECOND_FIELD,
+    Serialiser,
+    frame,
+    to_key_values,
+    without_nul,
+)
 
 _ORIGIN_OF = attrgetter("origin")
+_WIDE_INTEGERS = (FieldDescriptor.TYPE_INT64, FieldDescriptor.TYPE_FIXED64)
+_NOT_FINITE = {"nan": "NaN", "inf": "Infinity", "-inf": "-Infinity"}
 
 # A request frames its spans twice, each time with a tag and a length of up to five bytes.
 _FRAMING_BYTES = 12
+# A serialiser remembers all that it has seen, so a new one takes over after this much.
 _SERIALISER_LIFE_BYTES = 2 << 20
 # OTLP input can have an origin for every process that ever ran.
 _REMEMBERED_ORIGINS = 1024
@@ -73,12 +88,9 @@ class Encoder:
         self._envelope_of = envelope_maker(resource)
         self._max_request_bytes, self._max_json_bytes = max_request_bytes, max_json_bytes
         # A request of this size is within both limits, with no need to measure it as JSON.
-        self._safe_bytes = max_request_bytes
-        if max_json_bytes is not None:
-            self._safe_bytes = min(max_request_bytes, max_json_bytes // _MOST_JSON_GROWTH)
+        self._safe_bytes = min(max_request_bytes, (max_json_bytes or math.inf) / _MOST_JSON_GROWTH)
         self._max_value_length = max_value_length
-        self._serialiser = Serialiser()
-        self._serialised_bytes = 0
+        self._serialiser, self._serialised_bytes = Serialiser(), 0
 
     def encode(self, trace: Trace, findings: list[Finding]) -> list[tuple[Origin, list[bytes]]]:
         """Each origin in the trace, with its spans. Each span is a whole `ScopeSpans.spans` field."""
@@ -129,3 +141,26 @@ def _was_cut(span: Span, how: str) -> Finding:
     message = f"{quote(span.name)} (span {span.span_id}) {how}"
     execution_id = span.attributes.get(attr.FLINK_EXECUTION_ID)
     return Finding(Code.VALUE_TRUNCATED, message, None, None if execution_id is None else str(execution_id))
+
+
+def to_json(request: bytes) -> bytes:
+    """An export request as one line of OTLP/JSON, without the line break."""
+    return orjson.dumps(_json_object(trace_pb2.TracesData.FromString(request)))
+
+
+def _json_object(message: Message) -> dict[str, Any]:
+    """Protobuf's own JSON printer gets ids and enums wrong for OTLP."""
+    fields: dict[str, Any] = {}
+    for field, value in message.ListFields():
+        if field.type == FieldDescriptor.TYPE_MESSAGE:
+            value = (
+                _json_object(value) if isinstance(value, Message) else [_json_object(item) for item in value]
+            )
+        elif field.type == FieldDescriptor.TYPE_BYTES:
+            value = value.hex() if field.name.endswith("_id") else b64encode(value).decode()
+        elif field.type == FieldDescriptor.TYPE_DOUBLE and not math.isfinite(value):
+            value = _NOT_FINITE[str(value)]
+        elif field.type in _WIDE_INTEGERS:
+            value = str(value)
+        fields[field.json_name] = value
+    return fields

@@ -9,7 +9,7 @@ from functools import cached_property
 import msgspec
 
 from agenttrace_export.model.trace import KNOWS_IF_REMOTE, Attributes, Origin, Span, plain_extras
-from agenttrace_export.otlp.json_lines import to_json
+from agenttrace_export.otlp.encode import to_json
 from agenttrace_export.otlp.json_request import read_origin, read_span, split_request
 from agenttrace_export.testing.servers import Fault, GrpcServer, HttpServer
 

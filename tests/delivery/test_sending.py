@@ -11,9 +11,9 @@ from agenttrace_export.delivery.batch import Batcher
 from agenttrace_export.delivery.sending import Delivery, DeliveryTally, connect
 from agenttrace_export.delivery.settings import resolve
 from agenttrace_export.model.trace import Origin
-from agenttrace_export.testing.receiver import decode_request
 from agenttrace_export.otlp.encode import Encoder, span_ids
 from agenttrace_export.testing import Fault, Receiver
+from agenttrace_export.testing.receiver import decode_request
 from agenttrace_export.testing.servers import HttpServer
 from tests.otlp.spans import span_with, trace_of
 from tests.support import REACT, REACT_SPANS, closed_port, send, wait_until
