@@ -6,7 +6,7 @@ Half a credential can no longer be recognised, so whatever is cut has its creden
 import re
 from bisect import bisect_right
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import lru_cache, partial
 from itertools import groupby, islice
 from operator import itemgetter
 from typing import Any
@@ -38,6 +38,8 @@ _USEFUL_CHARACTERS = 64
 _EMPHASIS = 16
 _EMPTY: dict[type, str] = {list: "[]", dict: "{}"}
 _LEFT_OUT = rf"\[{ELLIPSIS} (\d{{1,9}}) left out\]"
+# A span that must fit a request has its text cut to many lengths in turn.
+_mask_once = lru_cache(maxsize=1)(mask_secrets)
 
 
 def mask_text(text: str, patterns: Sequence[re.Pattern[str]], *, again: bool = False) -> str:
@@ -107,7 +109,7 @@ def cut_text(text: str, limit: int) -> str:
     # An export replaces each NUL by a character of three bytes.
     if len(text.encode()) + 2 * text.count("\0") <= limit:
         return text
-    encoded = mask_secrets(text).replace("\0", "\ufffd").encode()
+    encoded = _mask_once(text).replace("\0", "\ufffd").encode()
     mark = ELLIPSIS if len(ELLIPSIS.encode()) <= limit < len(encoded) else ""
     return encoded[: limit - len(mark.encode())].decode(errors="ignore") + mark
 
