@@ -14,6 +14,7 @@ from tests.support import REACT, REACT_SPANS, closed_port, in_order, read_spans,
 
 pytestmark = pytest.mark.usefixtures("quick_retries")
 
+SPANS = read_spans(REACT)
 HTTP = "http/protobuf"
 HTML = {"Content-Type": "text/html; charset=utf-8"}
 JSON = {"Content-Type": "application/json; charset=utf-8"}
@@ -31,7 +32,7 @@ def assert_is_retried_whole(route, fault):
     with Receiver(route.protocol, faults=[fault, fault]) as receiver:
         assert route.send(receiver.endpoint).spans_exported == REACT_SPANS
     assert [len(request.spans) for request in receiver.requests] == [REACT_SPANS] * 3
-    assert in_order(receiver.spans) == read_spans(REACT)
+    assert in_order(receiver.spans) == SPANS
 
 
 def assert_is_halved(route, fault):
@@ -166,7 +167,7 @@ def test_retrying_ends_with_its_budget(route):
 def test_a_batch_that_is_too_large_is_halved_and_the_limit_stays_lower(route):
     with Receiver(route.protocol, max_request_bytes=8000) as receiver:
         assert route.send(receiver.endpoint, batch_size=40).spans_exported == REACT_SPANS
-    assert in_order(receiver.spans) == read_spans(REACT)
+    assert in_order(receiver.spans) == SPANS
     assert 0 < sum(not request.stored for request in receiver.requests) <= 4
 
 

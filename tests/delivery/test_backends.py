@@ -5,6 +5,7 @@ import os
 import re
 import subprocess
 import time
+from functools import cache
 
 import pytest
 
@@ -22,17 +23,23 @@ RECIPES = [
 ]
 SENDING = [(name, recipe) for name, recipe in RECIPES if "--output" not in recipe]
 ORIGIN = re.compile(r"(?<=--endpoint )https?://[^/\s]+")
+IDS = ids_of(read_spans(REACT))
 PROMPT = "You resolve support tickets"
 
 
-def write_logs(directory, hours_old):
+@cache
+def aged_records(hours_old):
     """A real log, moved in time, whose system prompt is made longer than any backend's limit."""
     records = json.loads(json.dumps(records_of("python-react")).replace(PROMPT, PROMPT + " für uns" * 9000))
     shift = time.time_ns() - hours_old * HOUR_NS - parse_timestamp(records[0]["timestamp"])
     for record in records:
         record["timestamp"] = format_timestamp(parse_timestamp(record["timestamp"]) + shift)
+    return records
+
+
+def write_logs(directory, hours_old):
     (directory / "logs").mkdir()
-    return write_log(directory / "logs" / "events-1.log", records)
+    return write_log(directory / "logs" / "events-1.log", aged_records(hours_old))
 
 
 def follow(recipe, directory):
@@ -57,7 +64,7 @@ def test_a_recipe_leaves_each_span_there_once_with_its_json_whole(name, recipe, 
         assert endpoints == recipe.count("agenttrace-export export")
         for _ in range(2 if "--state" in recipe else 1):
             follow(aimed, tmp_path)
-    assert sorted(ids_of(backend.kept)) == ids_of(read_spans(REACT))
+    assert sorted(ids_of(backend.kept)) == IDS
     content = [
         value for span in backend.kept for key, value in span.attributes.items() if key in attr.JSON_VALUED
     ]

@@ -58,7 +58,7 @@ def test_an_upload_may_take_longer_than_a_connection(tmp_path):
 
     def check(route):
         with peer(read_late) as endpoint:
-            assert route.send(endpoint, log, max_request_bytes=50 << 20).spans_exported == 301
+            assert route.send(endpoint, log, max_request_bytes=50 << 20, workers=1).spans_exported == 301
 
     on_every_route(check)
 

@@ -40,7 +40,7 @@ def test_requests_are_bounded_and_keep_a_trace_together_where_it_fits(receiver):
 
 def test_a_span_too_large_by_itself_is_cut_on_a_character_boundary(receiver, tmp_path):
     records = [step("started", "a", 0), step("failed", "a", 1, payload={"errorMessage": "é漢" * 900_000})]
-    summary = send(receiver, write_log(tmp_path / "log", records))
+    summary = send(receiver, write_log(tmp_path / "log", records), workers=1)
     (failed,) = [span for span in receiver.spans if span.parent_span_id]
     assert (summary.spans_exported, set(summary.diagnostic_counts)) == (2, {"VALUE_TRUNCATED"})
     assert set(failed.status_message) == set("é漢…")
@@ -55,8 +55,13 @@ def test_content_that_is_cut_to_fit_a_request_stays_json(receiver):
         assert isinstance(json.loads(span.attributes.get("gen_ai.input.messages", "[]")), list)
 
 
+@pytest.fixture(scope="module")
+def built():
+    return read_spans(EVERYTHING, capture_content=True)
+
+
 @pytest.mark.parametrize("compression", ["none", "gzip"])
-def test_every_route_delivers_the_spans_as_built(route, compression):
+def test_every_route_delivers_the_spans_as_built(route, compression, built):
     with Receiver(route.protocol) as receiver:
         route.send(
             receiver.endpoint,
@@ -68,7 +73,7 @@ def test_every_route_delivers_the_spans_as_built(route, compression):
             batch_size=10_000,
             max_request_bytes=50 << 20,
         )
-    assert in_order(receiver.spans) == read_spans(EVERYTHING, capture_content=True)
+    assert in_order(receiver.spans) == built
     (request,) = receiver.requests
     assert request.headers["a"] == "b"
     assert {(scope, *resource.items()) for resource, scope, _ in request._decoded} == {
@@ -161,7 +166,7 @@ def test_no_line_of_output_reaches_a_mebibyte(character, tmp_path):
         step("failed", f"e{n}", n, kind="tool", payload={"errorMessage": character * length})
         for n, length in enumerate(lengths)
     ]
-    summary = export(write_log(tmp_path / "log", records), output=tmp_path / "out")
+    summary = export(write_log(tmp_path / "log", records), output=tmp_path / "out", workers=1)
     lines = (tmp_path / "out").read_bytes().splitlines(keepends=True)
     spans = [
         span for line in lines for span in json.loads(line)["resourceSpans"][0]["scopeSpans"][0]["spans"]

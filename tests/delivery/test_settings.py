@@ -410,10 +410,11 @@ def test_a_notice_is_printed_once_and_does_not_trip_strict(receiver):
     assert (done.returncode, done.stderr.count(f"{GENERAL}COMPRESSION is ignored")) == (0, 1)
 
 
-@pytest.mark.parametrize("name", ["OTEL_SERVICE_NAME", "OTEL_RESOURCE_ATTRIBUTES", GENERAL + "ENDPOINT"])
-def test_a_variable_that_is_not_utf_8_is_warned_of_and_ignored(name):
-    done = run("export", "--dry-run", REACT, env={name: "a=\udcff"})
-    assert (done.returncode, f"{name} is ignored: it is not valid UTF-8" in done.stderr) == (0, True)
+def test_a_variable_that_is_not_utf_8_is_warned_of_and_ignored():
+    names = ["OTEL_SERVICE_NAME", "OTEL_RESOURCE_ATTRIBUTES", GENERAL + "ENDPOINT"]
+    done = run("export", "--dry-run", REACT, env=dict.fromkeys(names, "a=\udcff"))
+    assert done.returncode == 0
+    assert [name for name in names if f"{name} is ignored: it is not valid UTF-8" in done.stderr] == names
 
 
 @pytest.mark.parametrize("flag", ["--service-name", "--resource-attribute", "--provider-name", "--endpoint"])
