@@ -9,8 +9,7 @@ import time
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-from agenttrace_export.testing import Fault, Request
-from agenttrace_export.testing.servers import GrpcServer, HttpServer
+from agenttrace_export.testing import Fault, Receiver, Request
 
 JSON = {"Content-Type": "application/json"}
 HOUR_NS = 3600 * 10**9
@@ -196,12 +195,16 @@ class Backend:
         return span
 
 
+def answering(protocol, answer):
+    """A receiver that gives each request the fault that `answer(payload, headers, path)` returns."""
+    receiver = Receiver(protocol)
+    receiver._answer = answer
+    return receiver
+
+
 @contextmanager
 def playing(name, protocol):
     """Yields a backend on loopback, and its address."""
     backend = Backend(PROFILES[name], protocol)
-    server = (GrpcServer if protocol == "grpc" else HttpServer)(backend.answer)
-    try:
-        yield backend, f"http://127.0.0.1:{server.port}"
-    finally:
-        server.stop()
+    with answering(protocol, backend.answer) as receiver:
+        yield backend, receiver.endpoint

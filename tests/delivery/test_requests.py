@@ -9,7 +9,7 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 
 from agenttrace_export import ExportFailedError, export
 from agenttrace_export.testing import Fault, Receiver
-from agenttrace_export.testing.servers import GrpcServer, HttpServer
+from tests.delivery.backends import answering
 from tests.support import (
     FIXTURES,
     FLINK,
@@ -121,17 +121,8 @@ def test_requests_overlap_up_to_a_bound(protocol):
         under_way.pop()
         return Fault()
 
-    server = (GrpcServer if protocol == "grpc" else HttpServer)(answer)
-    try:
-        export(
-            REACT,
-            protocol=protocol,
-            endpoint=f"http://127.0.0.1:{server.port}",
-            batch_size=2,
-            max_in_flight=3,
-        )
-    finally:
-        server.stop()
+    with answering(protocol, answer) as receiver:
+        send(receiver, batch_size=2, max_in_flight=3)
     assert (seen[:8], max(seen)) == ([1] * 8, 3)
 
 

@@ -12,9 +12,8 @@ from agenttrace_export.delivery.sending import Delivery, DeliveryTally, connect
 from agenttrace_export.delivery.settings import resolve
 from agenttrace_export.model.trace import Origin
 from agenttrace_export.otlp.encode import Encoder, span_ids
-from agenttrace_export.testing import Fault, Receiver
-from agenttrace_export.testing.receiver import decode_request
-from agenttrace_export.testing.servers import HttpServer
+from agenttrace_export.testing import Fault, Receiver, decode_request
+from tests.delivery.backends import answering
 from tests.otlp.spans import span_with, trace_of
 from tests.support import REACT, REACT_SPANS, closed_port, send, wait_until
 
@@ -141,11 +140,10 @@ def test_spans_that_are_always_refused_are_rejected_and_the_rest_arrive(fault, p
         accepted.extend(() if bad & ids else ids)
         return fault if bad & ids else Fault()
 
-    server = HttpServer(answer)
-    settings = resolve({"protocol": "http", "endpoint": f"http://127.0.0.1:{server.port}"})
-    with closing(connect(settings)) as transport:
-        tally = deliver(transport, settings, on_answered=answered.extend, isolate=True)
-    server.stop()
+    with answering("http", answer) as receiver:
+        settings = resolve({"protocol": "http", "endpoint": receiver.endpoint})
+        with closing(connect(settings)) as transport:
+            tally = deliver(transport, settings, on_answered=answered.extend, isolate=True)
     assert tally.failure is None
     assert tally.exported == len(accepted) == REACT_SPANS - len(bad)
     assert tally.rejected == len(bad)

@@ -16,8 +16,7 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 from agenttrace_export import ExportFailedError, export
 from agenttrace_export.delivery.settings import resolve
 from agenttrace_export.state.ledger import destination_of
-from agenttrace_export.testing import Fault, Receiver
-from agenttrace_export.testing.servers import _pump
+from agenttrace_export.testing import Fault, Receiver, _pump
 from tests.support import REACT, REACT_SPANS, closed_port, run, send, to
 
 GENERAL, TRACES = "OTEL_EXPORTER_OTLP_", "OTEL_EXPORTER_OTLP_TRACES_"

@@ -1,10 +1,10 @@
 """Made-up spans and origins that use all of OTLP."""
 
+from agenttrace_export.otlp.readback import set_extras
 from hypothesis import strategies as st
 
 from agenttrace_export.model.trace import KINDS, Origin, Span, SpanEvent, SpanExtras, SpanLink, Trace
 from agenttrace_export.otlp.encode import Encoder, Envelope
-from agenttrace_export.otlp.readback import set_extras
 
 TRACE_ID = "ab" * 16
 ORIGIN = Origin("scope", "service")

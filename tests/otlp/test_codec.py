@@ -15,7 +15,7 @@ from agenttrace_export.delivery.sdk_transport import to_sdk_spans
 from agenttrace_export.model.trace import Origin, SpanEvent, SpanExtras, SpanLink, Trace
 from agenttrace_export.otlp.encode import Encoder, to_json
 from agenttrace_export.otlp.json_request import set_extras
-from agenttrace_export.testing.receiver import decode_origins
+from agenttrace_export.testing import decode_origins
 from tests.otlp.spans import ORIGIN, origins, request_of, span_with, spans, trace_of
 from tests.support import FIXTURES, FLINK, run
 

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from agenttrace_export import read_traces
 from agenttrace_export.model.content import cut_text, fit_json, fit_messages
 from agenttrace_export.model.trace import Origin, SpanEvent, SpanExtras, SpanLink
-from agenttrace_export.testing.receiver import decode_origins
+from agenttrace_export.testing import decode_origins
 from tests.otlp.spans import request_of, span_with, trace_of
 from tests.otlp.test_codec import MESSAGES, sent
 from tests.support import FLINK
