@@ -10,10 +10,10 @@ from msgspec.structs import replace
 
 with atheris.instrument_imports(include=["agenttrace_export"]):
     from agenttrace_export.api.reading import read_traces
-    from agenttrace_export.otlp.decode import decode_request
     from agenttrace_export.otlp.encode import Encoder, Envelope
     from agenttrace_export.read import archives, pieces
     from agenttrace_export.read.decoding import archive_of, compression_of, encoding_of
+    from agenttrace_export.testing import decode_request
     from agenttrace_export.views.tree import tree_lines
     from tests.views.pages import PICKER
 
@@ -45,7 +45,7 @@ def check(data, log=WORK / "input.log"):
         # A root may name a parent in another service, so the tree is known by its walk.
         assert len({span.span_id for span in trace.spans}) == sum(1 for _ in trace.walk()) == len(trace.spans)
         parts = Encoder({}, 1 << 20).encode(trace, [])
-        requests = [Envelope(part.origin, {}).request(part.spans) for part in parts]
+        requests = [Envelope(origin, {}).request(spans) for origin, spans in parts]
         assert bare(span for each in requests for _, _, span in decode_request(each)) == bare(trace.spans)
         Encoder({}, 1000).encode(trace, [])
         assert all(line.plain.encode() for line in tree_lines(trace, 80))

@@ -17,7 +17,7 @@ _LAST_TIME_NS = 2**63 - 1
 
 class EncodedPartition(Struct):
     traces: list[tuple[Origin, str, int, int, list[bytes], BuiltFrom | None]]
-    """Each `EncodedTrace`, and what it was built from. A plain tuple pickles in a third of the time."""
+    """Each trace's origin, id, start, end and spans, and what it was built from. Tuples pickle fastest."""
     tally: DeliveryTally
     """What the worker sent itself."""
     spans_taken: int = 0
@@ -41,8 +41,9 @@ class EncodingConsumer(Struct, frozen=True):
         for run in runs:
             if self.time_shift_ns:
                 _shift(run.trace, self.time_shift_ns)
-            for its in encoder.encode(run.trace, run.findings):
-                traces.append((its.origin, its.trace_id, its.start_ns, its.end_ns, its.spans, run.built_from))
+            root = run.trace.spans[0]
+            for origin, spans in encoder.encode(run.trace, run.findings):
+                traces.append((origin, run.trace.trace_id, root.start_ns, root.end_ns, spans, run.built_from))
         partition = EncodedPartition(traces, DeliveryTally(reached=self.reached))
         if self.sends and traces:
             self._send(partition)

@@ -12,7 +12,7 @@ from agenttrace_export.api.encoding import EncodedPartition, EncodingConsumer
 from agenttrace_export.api.plan import ExportPlan
 from agenttrace_export.api.summary import ExportSummary
 from agenttrace_export.delivery.answers import Transport
-from agenttrace_export.delivery.sending import Delivery, DeliveryTally, connect
+from agenttrace_export.delivery.sending import Delivery, DeliveryTally, JsonLinesTransport, connect
 from agenttrace_export.files.output import OutputFile
 from agenttrace_export.model.errors import OUT_OF_MEMORY, FatalError, InputMovedError
 from agenttrace_export.model.times import SECOND, widened
@@ -80,8 +80,6 @@ class Export(ABC):
         if plan.dry_run or plan.on_cluster:
             return
         if plan.output:
-            from agenttrace_export.delivery.file_transport import JsonLinesTransport
-
             self._output = self._open_output(plan.output, resources)
             self._transport = JsonLinesTransport(self._output.file, self._output.name)
         elif plan.span_exporter is not None:
@@ -120,13 +118,7 @@ class Export(ABC):
         try:
             if self._transport:
                 self._delivery = Delivery(
-                    self._transport,
-                    plan.settings,
-                    account.tally,
-                    on_answer,
-                    on_wait,
-                    on_rejected=on_answer,
-                    isolate=isolate,
+                    self._transport, plan.settings, account.tally, on_answer, on_wait, isolate=isolate
                 )
             with closing(partitions):
                 for partition in partitions:

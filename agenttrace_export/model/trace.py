@@ -22,6 +22,9 @@ StatusCode = Literal["UNSET", "OK", "ERROR"]
 STATUS_CODES: tuple[StatusCode, ...] = get_args(StatusCode)
 Outcome = Literal["completed", "recovered", "failed", "unfinished"]
 OUTCOMES: tuple[Outcome, ...] = get_args(Outcome)
+# The bits of a span's or a link's flags, and those of every span and link that we make.
+SAMPLED, KNOWS_IF_REMOTE, REMOTE = 0x001, 0x100, 0x200
+OWN_FLAGS = SAMPLED | KNOWS_IF_REMOTE
 
 
 class SpanEvent(Struct, gc=False):
@@ -125,6 +128,11 @@ class Span(Struct, gc=False):
     def usage(self) -> Usage | None:
         """Its tokens. Sum them only over `Trace.model_calls`, since other spans may repeat them."""
         return usage_in(self.attributes)
+
+
+def plain_extras(span: Span, flags: int = OWN_FLAGS) -> SpanExtras:
+    """What is sent for a span that has no extras."""
+    return SpanExtras(flags, links=tuple(SpanLink(span.trace_id, cause, {}, flags) for cause in span.links))
 
 
 class Trace(Struct, gc=False):

@@ -91,7 +91,7 @@ def _request_as_json(request: bytes) -> bytes:
         return request
     from google.protobuf.message import DecodeError
 
-    from agenttrace_export.otlp.json_lines import to_json
+    from agenttrace_export.otlp.encode import to_json
 
     try:
         return to_json(request)

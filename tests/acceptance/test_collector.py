@@ -11,8 +11,8 @@ import trustme
 from agenttrace_export import ExportFailedError, export
 from agenttrace_export.delivery.sending import connect
 from agenttrace_export.delivery.settings import resolve
-from agenttrace_export.otlp.json_lines import to_json
-from agenttrace_export.otlp.readback import KNOWS_IF_REMOTE, plain_extras
+from agenttrace_export.model.trace import KNOWS_IF_REMOTE, plain_extras
+from agenttrace_export.otlp.encode import to_json
 from agenttrace_export.testing import Receiver
 from tests.acceptance.collector import FILE_FORMS, Collector
 from tests.delivery.backends import PROFILES

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from agenttrace_export import assemble_traces, read_traces
 from agenttrace_export.model import ids
-from agenttrace_export.otlp.decode import decode_request
+from agenttrace_export.testing import decode_request
 from tests.support import (
     EPOCH_NS,
     FIXTURES,

@@ -1,10 +1,10 @@
 """Made-up spans and origins that use all of OTLP."""
 
-from agenttrace_export.otlp.readback import set_extras
 from hypothesis import strategies as st
 
 from agenttrace_export.model.trace import KINDS, Origin, Span, SpanEvent, SpanExtras, SpanLink, Trace
 from agenttrace_export.otlp.encode import Encoder, Envelope
+from agenttrace_export.otlp.json_request import set_extras
 
 TRACE_ID = "ab" * 16
 ORIGIN = Origin("scope", "service")
@@ -62,4 +62,4 @@ def trace_of(*spans, origin=ORIGIN):
 def request_of(trace, findings=None, max_request_bytes=1 << 20, **limits):
     encoder = Encoder({}, max_request_bytes, **limits)
     parts = encoder.encode(trace, [] if findings is None else findings)
-    return b"".join(Envelope(part.origin, {}).request(part.spans) for part in parts)
+    return b"".join(Envelope(origin, {}).request(spans) for origin, spans in parts)

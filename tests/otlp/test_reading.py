@@ -5,12 +5,11 @@ from base64 import b64encode
 from random import Random
 
 import pytest
-from agenttrace_export.otlp.decode import decode_request
-from agenttrace_export.otlp.json_lines import to_json
 from hypothesis import given
 
 from agenttrace_export import export, read_traces
-from agenttrace_export.testing import Receiver
+from agenttrace_export.otlp.encode import to_json
+from agenttrace_export.testing import Receiver, decode_request
 from tests.otlp.handmade import TRACE_ID, assemble, pairs, request, span
 from tests.otlp.spans import origins, request_of, spans, trace_of
 from tests.pipeline.test_odd_values import ODD, slots

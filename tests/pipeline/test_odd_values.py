@@ -6,9 +6,9 @@ from random import Random
 import pytest
 
 from agenttrace_export import assemble_traces, load_events
-from agenttrace_export.otlp.decode import decode_request
 from agenttrace_export.otlp.encode import Encoder, Envelope
 from agenttrace_export.stats.statistics import CountingRules
+from agenttrace_export.testing import decode_request
 from agenttrace_export.views.terminal import statistics_lines
 from agenttrace_export.views.tree import tree_lines
 from tests.support import FIXTURES, assert_is_tree, records_of
@@ -48,7 +48,7 @@ def assert_usable(traces):
     """Whatever was built can be sent, and shown in every view."""
     for trace in traces:
         assert_is_tree(trace)
-        request = Envelope(trace.origin, {}).request(Encoder({}, 1 << 20).encode(trace, [])[0].spans)
+        request = Envelope(trace.origin, {}).request(Encoder({}, 1 << 20).encode(trace, [])[0][1])
         assert [span for _, _, span in decode_request(request)] == trace.spans
         assert all(line.plain.encode() for line in tree_lines(trace, 80))
     assert not traces or list(statistics_lines(CountingRules()(traces), None, [], 80))

@@ -15,8 +15,7 @@ from agenttrace_export.model import attributes as attr
 from agenttrace_export.model.diagnostics import Code, Finding
 from agenttrace_export.model.options import SpanOptions
 from agenttrace_export.model.text import quote
-from agenttrace_export.model.trace import OUTCOMES, Span, Trace, change_attributes
-from agenttrace_export.otlp.readback import REMOTE
+from agenttrace_export.model.trace import OUTCOMES, REMOTE, Span, Trace, change_attributes
 
 _LEFT_OUT = "attributes that are not known to be free of content were left out; --capture-content keeps them"
 _CAVEAT = "these spans were rebuilt from a log with no executions; read that log to see what it cannot show"

@@ -198,8 +198,8 @@ class LiveExport:
         )
         with closing(Delivery(transport, settings, tally)) as delivery:
             for trace in (trace for ready in batch for trace in ready.traces(self._options)):
-                for encoded in encoder.encode(trace, []):
-                    delivery.add(encoded.origin, encoded.spans)
+                for origin, spans in encoder.encode(trace, []):
+                    delivery.add(origin, spans)
             delivery.finish()
         if tally.failure or tally.rejected:
             raise ConnectionError(tally.failure or rejection_message(tally))
