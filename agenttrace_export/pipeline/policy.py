@@ -108,8 +108,10 @@ def _annotate(trace: Trace, options: SpanOptions) -> None:
             for glob, provider in options.providers:
                 if fnmatchcase(span.model, glob):
                     attributes.setdefault(attr.PROVIDER, provider)
-        if options.business_key_as_conversation_id and trace.key:
-            attributes.setdefault(attr.CONVERSATION_ID, attributes.get(attr.FLINK_BUSINESS_KEY, trace.key))
+        # Flink logs the key with each execution. Any other span has that of its run.
+        key = attributes.get(attr.FLINK_BUSINESS_KEY) if attr.FLINK_RUN_ID in attributes else trace.key
+        if options.business_key_as_conversation_id and key:
+            attributes.setdefault(attr.CONVERSATION_ID, key)
         if options.openinference:
             attributes.setdefault(attr.OI_KIND, _OPENINFERENCE_KINDS.get(operation, "CHAIN"))
             # Phoenix would file a tool's arguments as its schema, and show no input.
