@@ -8,7 +8,6 @@ import msgspec
 from agenttrace_export.model import attributes as attr
 from agenttrace_export.model.content import as_text, cut_text, rewrite
 from agenttrace_export.model.diagnostics import Code, Finding
-from agenttrace_export.model.options import SpanOptions
 from agenttrace_export.model.positions import Position
 from agenttrace_export.model.trace import Attributes
 from agenttrace_export.otlp.cutting import cut_json, may_be_json
@@ -60,20 +59,6 @@ def put_content(attributes: Attributes, name: str, value: Any, limit: int) -> bo
     whole = as_text(value)
     attributes[name] = cut_text(whole, limit)
     return attributes[name] != whole
-
-
-class ContentWriter(msgspec.Struct, gc=False):
-    """Writes the content of one span, and reports each value that it had to cut."""
-
-    options: SpanOptions
-    findings: list[Finding]
-    position: Position | None
-    execution_id: str | None
-
-    def put(self, attributes: Attributes, name: str, value: Any) -> None:
-        limit = self.options.max_content_bytes
-        if put_content(attributes, name, value, limit):
-            self.findings.append(was_cut(name, limit, self.position, self.execution_id))
 
 
 def finish_reason(word: str) -> str:

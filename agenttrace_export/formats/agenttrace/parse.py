@@ -166,17 +166,14 @@ def parse(options: SpanOptions, text: bytes, position: Position) -> Parsed:
 def _add_recorded(event: _RecordedEvent, body: _Body, fields: _Body) -> None:
     """Most events have few of these fields, and a record is made faster without the rest."""
     fields["version"] = int(event.schema_version)
-    if event.session_id or event.user_id:
-        fields["session_id"], fields["user_id"] = _name(event.session_id), _name(event.user_id)
+    for name in ("session_id", "user_id", "service_name", "ending"):
+        if value := getattr(event, name):
+            fields[name] = _name(value)
+    for flag in ("sees_model_calls", "misses_model_calls", "late", "ends_run"):
+        if getattr(event, flag):
+            fields[flag] = True
     if event.run_parent_span_id:
         fields["joined"] = str(event.trace_id), str(event.run_parent_span_id)
-    if event.sees_model_calls or event.late or event.ends_run:
-        flags = ("sees_model_calls", "misses_model_calls", "late", "ends_run")
-        fields |= {flag: bool(getattr(event, flag)) for flag in flags}
-    if event.service_name:
-        fields["service_name"] = _name(event.service_name)
-    if event.ending:
-        fields["ending"] = _name(event.ending)
     if cancelled := body.get("cancelled"):
         fields["cancelled"] = True
         if str(cancelled).rpartition(".")[2] in records.CUT_OFF:

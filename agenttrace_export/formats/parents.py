@@ -1,1 +1,0 @@
-from agenttrace_export.formats.base import unusable_parents as unusable_parents
