@@ -374,9 +374,14 @@ ALL = [*(event for folder in sorted(LOGS.iterdir()) for event in logged(folder))
 ALL += logged(RECORDER_V2) + logged(RECORDER_V3)
 
 
+@pytest.fixture(scope="module")
+def all_spans():
+    return spans_in(assemble_traces(ALL))
+
+
 @given(st.permutations(ALL), st.lists(st.sampled_from(ALL)))
-def test_order_and_repetition_change_no_span(shuffled, repeats):
-    assert spans_in(assemble_traces(shuffled + repeats)) == spans_in(assemble_traces(ALL))
+def test_order_and_repetition_change_no_span(all_spans, shuffled, repeats):
+    assert spans_in(assemble_traces(shuffled + repeats)) == all_spans
 
 
 few = st.sampled_from([None, "a", "b", "c"])

@@ -13,7 +13,8 @@ from agenttrace_export.testing import Receiver, decode_request
 from tests.otlp.handmade import TRACE_ID, assemble, pairs, request, span
 from tests.otlp.spans import origins, request_of, spans, trace_of
 from tests.pipeline.test_odd_values import ODD, slots
-from tests.support import FIXTURES, FLINK, read_spans, run, send, write_log
+from tests.stats.runs import view
+from tests.support import FIXTURES, FLINK, read_spans, send, write_log
 
 OTLP = FIXTURES / "otlp"
 RECORDED = FIXTURES / "formats/recorder-v2.jsonl"
@@ -133,7 +134,7 @@ def test_a_broken_span_costs_only_itself(fault, words, tmp_path):
     ids=str,
 )
 def test_a_file_with_no_spans_says_why(line, words, tmp_path):
-    done = run("show", write_log(tmp_path / "a.jsonl", [line]))
+    done = view("show", write_log(tmp_path / "a.jsonl", [line]))
     assert done.returncode == 4
     assert words in done.stderr and "init()" not in done.stderr
 
