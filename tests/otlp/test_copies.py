@@ -29,3 +29,11 @@ def test_a_copy_that_has_more_than_its_log_is_reported(tmp_path):
     [trace] = read_traces(tmp_path, on_diagnostic=seen.append)
     assert len(trace.spans) == 2
     assert [each.code for each in seen if "lacks 1 span" in each.message] == ["CONFLICTING_SPAN"]
+
+
+def test_a_log_and_its_copy_get_the_same_conversation_ids(tmp_path):
+    records = execution("plan", 0, 5, businessKey="k") + execution("act", 6, 9)
+    export(log := write_log(tmp_path / "events-1.log", records), output=tmp_path / "spans.jsonl")
+    for path in (log, tmp_path / "spans.jsonl"):
+        [trace] = read_traces(path, business_key_as_conversation_id=True)
+        assert [each.attributes.get("gen_ai.conversation.id") for each in trace.spans] == ["k", "k", None]
