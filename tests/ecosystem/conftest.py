@@ -1,9 +1,9 @@
 import pytest
 
 from tests.ecosystem.model import scripted_model
-from tests.recorder.conftest import log
+from tests.recorder.conftest import cheap_clients, log
 
-__all__ = ["log", "model"]
+__all__ = ["cheap_clients", "log", "model"]
 
 
 @pytest.fixture

@@ -5,6 +5,8 @@ plain, streamed and async ways of asking.
 """
 
 import asyncio
+import atexit
+import gc
 import inspect
 import sys
 from contextlib import suppress
@@ -118,5 +120,8 @@ def converse(way, model="sunny-1", wrap=lambda ask: ask):
 
 
 if __name__ == "__main__":
+    # Each collection of garbage would visit the clients' many objects.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     for each in sys.argv[1:]:
         converse(each)

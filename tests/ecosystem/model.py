@@ -16,6 +16,8 @@ CACHED = 7
 TOOL_ROUNDS = 2
 # The tools by which smolagents and DSPy take an answer.
 ANSWERING_TOOLS = {"final_answer", "submit"}
+# Begins a program that imports a client, whose many objects each collection of garbage would visit.
+RARE_GC = "import gc; gc.set_threshold(50_000)"
 
 
 class Turn:

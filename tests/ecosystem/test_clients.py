@@ -4,8 +4,6 @@ import asyncio
 import json
 from concurrent.futures import ThreadPoolExecutor
 
-import anthropic
-import openai
 import pytest
 
 from agenttrace_export import FatalError, recorded
@@ -23,6 +21,8 @@ def log(log):
 
 @pytest.fixture
 def create(model):
+    import openai
+
     with openai.OpenAI(api_key="none") as client:
         yield client.chat.completions.create
 
@@ -92,6 +92,9 @@ def test_a_tool_call_that_is_never_answered_joins_nothing(log, create):
     "way", ["openai_plain", "openai_async_streamed", "anthropic_plain", "anthropic_stream_helper"]
 )
 def test_a_failed_call_is_a_span(log, model, way):
+    import anthropic
+    import openai
+
     with pytest.raises((openai.BadRequestError, anthropic.BadRequestError)):
         converse(way, model="broken")
     (trace,) = log.traces()
@@ -133,6 +136,8 @@ def test_live_spans_are_those_of_the_log(log, model, receiver):
 
 
 def test_embeddings_count(log, model):
+    import openai
+
     with openai.OpenAI(api_key="none") as client:
         client.embeddings.create(model="vectors-1", input="Oslo")
     assert log.outlines()[0][-1] == ".embeddings vectors-1"
@@ -140,6 +145,8 @@ def test_embeddings_count(log, model):
 
 
 def test_content_is_masked_and_cut_in_the_log_and_leaves_only_when_asked_for(log, model):
+    import anthropic
+
     log.restart(
         auto_instrument="anthropic", max_summary_length=60, redact=lambda text: text.replace("Oslo", "*")
     )
@@ -170,6 +177,8 @@ ASK_ANTHROPIC = {"model": "sunny-1", "max_tokens": 9, "messages": [QUESTION], "s
 
 
 def test_a_stream_can_be_read_with_next(log, model):
+    import anthropic
+
     async def read():
         async with anthropic.AsyncAnthropic(api_key="none") as client:
             stream = await client.messages.create(**ASK_ANTHROPIC)

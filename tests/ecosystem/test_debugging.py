@@ -5,13 +5,11 @@ import shutil
 import subprocess
 import sys
 
-import anthropic
-import openai
 import pytest
 
 from agenttrace_export import read_traces, recorded
 from tests.ecosystem.loops import QUESTION, SCHEMA, chat_loop, converse
-from tests.ecosystem.model import TOOL_ROUNDS, counted
+from tests.ecosystem.model import RARE_GC, TOOL_ROUNDS, counted
 from tests.support import ROOT
 
 
@@ -23,6 +21,8 @@ def log(log):
 
 @pytest.fixture
 def create(model):
+    import openai
+
     with openai.OpenAI(api_key="none") as client:
         yield lambda **request: client.chat.completions.create(model="sunny-1", **request)
 
@@ -53,6 +53,8 @@ def test_no_tool_is_inferred_beside_a_real_one(log, model, name):
 
 
 def test_a_result_that_is_flagged_as_an_error_fails_its_tool(log, model):
+    import anthropic
+
     with anthropic.Anthropic(api_key="none") as client:
         request = {"model": "sunny-1", "max_tokens": 9}
         tools = [{"name": "weather", "input_schema": SCHEMA}]
@@ -109,8 +111,10 @@ def test_with_a_run_for_each_turn_the_log_still_grows_in_proportion(log, create)
 
 def test_the_recipe_for_pytest_makes_a_run_of_each_test(model, tmp_path, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", "none")
+    monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
     folder = shutil.copytree(ROOT / "docs" / "examples" / "recipes", tmp_path / "recipes")
-    done = subprocess.run([sys.executable, "-m", "pytest", "-q"], cwd=folder, capture_output=True, text=True)
+    command = [sys.executable, "-c", f"{RARE_GC}; import pytest; pytest.main(['-q'])"]
+    done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
     assert "1 failed, 1 passed" in done.stdout
     traces = list(read_traces(folder / "traces"))
     tools = {run.outcome: [span.failed for span in run.spans if "tool" in span.name] for run in traces}

@@ -3,12 +3,6 @@
 import asyncio
 
 import pytest
-from langchain_core.caches import InMemoryCache
-from langchain_core.output_parsers import StrOutputParser
-from langchain_core.runnables import RunnableLambda
-from langgraph.checkpoint.memory import InMemorySaver
-from langgraph.graph import StateGraph
-from langgraph.types import interrupt
 
 from agenttrace_export import recorded
 from tests.ecosystem import frameworks
@@ -23,9 +17,15 @@ ASKS = {
     "astream": lambda chat: drain(lambda: chat.astream(QUESTION)),
 }
 BATCHES = {
-    "batch": lambda chain: chain.batch([QUESTION] * 3),
-    "abatch": lambda chain: asyncio.run(chain.abatch([QUESTION] * 3)),
+    "batch": lambda chat: chat.batch([QUESTION] * 3),
+    "abatch": lambda chat: asyncio.run(chat.abatch([QUESTION] * 3)),
 }
+
+
+def chain():
+    from langchain_core.output_parsers import StrOutputParser
+
+    return chat_model() | StrOutputParser()
 
 
 @pytest.fixture(params=[["langchain"], ["langchain", "openai"]], ids="+".join)
@@ -49,14 +49,14 @@ def test_a_graph_is_one_run_that_nests_with_our_calls_both_ways(log, model, way)
 @pytest.mark.parametrize("way", ASKS)
 @pytest.mark.parametrize("piped", [False, True])
 def test_a_model_or_chain_by_itself_is_one_run_and_one_call(log, model, way, piped):
-    ASKS[way](chat_model() | StrOutputParser() if piped else chat_model())
+    ASKS[way](chain() if piped else chat_model())
     (trace,) = log.traces()
     assert counted(trace) == model.served()
 
 
 @pytest.mark.parametrize("way", BATCHES)
 def test_each_input_of_a_batch_is_a_run(log, model, way):
-    BATCHES[way](chat_model() | StrOutputParser())
+    BATCHES[way](chain())
     assert [len(model_calls(trace)) for trace in log.traces()] == [1, 1, 1]
     assert counted(*log.traces()) == model.served()
 
@@ -68,6 +68,8 @@ def test_a_reply_that_is_seen_in_three_ways_counts_once(log, model):
 
 @pytest.mark.filterwarnings("ignore:Unexpected type for token usage")
 def test_a_reply_from_the_cache_is_no_call(log, model):
+    from langchain_core.caches import InMemoryCache
+
     chat = chat_model()
     chat.cache = InMemoryCache()
     with recorded("trip"):
@@ -83,6 +85,11 @@ def test_a_failed_call_is_one_span(log, model):
 
 
 def test_a_failed_step_fails_the_run_and_waiting_for_a_person_does_not(log):
+    from langchain_core.runnables import RunnableLambda
+    from langgraph.checkpoint.memory import InMemorySaver
+    from langgraph.graph import StateGraph
+    from langgraph.types import interrupt
+
     with pytest.raises(ZeroDivisionError):
         RunnableLambda(lambda number: 1 / number).invoke(0)
     graph = StateGraph(dict).add_node("approve", lambda state: interrupt("May I?")).set_entry_point("approve")

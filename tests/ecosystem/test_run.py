@@ -8,10 +8,12 @@ import venv
 import zipapp
 
 import pytest
+from click.testing import CliRunner
 
 from agenttrace_export import read_traces
+from agenttrace_export.cli.run import command as run_command
 from tests.ecosystem import loops
-from tests.ecosystem.model import counted
+from tests.ecosystem.model import RARE_GC, counted
 from tests.support import COMMAND, ROOT, run, start
 
 LOOK_AROUND = """
@@ -79,9 +81,10 @@ def test_a_program_ends_as_it_would_under_python(folder, code, outcome):
     assert outcomes() == [outcome]
 
 
-def test_the_traceback_of_a_module_is_pythons_own(folder):
+def test_the_traceback_of_a_module_is_pythons_own_and_a_secret_of_two_words_is_masked_whole(folder):
     (folder / "agent.py").write_text("1 / 0")
-    as_python_does("-m", "agent")
+    as_python_does("-m", "agent", "--password", "two words9")
+    assert "words9" not in (folder / "log.jsonl").read_text()
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGUSR1])
@@ -109,7 +112,7 @@ def test_every_model_call_of_an_unchanged_program_is_recorded(model, flags, runs
 
 def test_a_stream_that_is_still_open_at_exit_is_a_call_with_no_tokens(folder, model):
     (folder / "agent.py").write_text(
-        "import openai\nstream = openai.OpenAI(api_key='none').chat.completions.create"
+        f"{RARE_GC}\nimport openai\nstream = openai.OpenAI(api_key='none').chat.completions.create"
         "(model='sunny-1', messages=[{}], stream=True)"
     )
     assert run("run", "--quiet", "--log", "log.jsonl", "agent.py").stderr == ""
@@ -192,22 +195,27 @@ def test_the_log_of_run_holds_each_run_of_a_program_that_calls_init_once(folder,
 
 
 @pytest.mark.parametrize(
-    ("arguments", "code", "message"),
+    ("arguments", "message"),
     [
-        ("--log log.jsonl", 2, "name a command, a script"),
-        ("--log log.jsonl -- nothing.py", 2, "no such script or command: nothing.py"),
-        ("--log log.jsonl --splat agent.py", 2, "no such option: --splat"),
-        ("--log log.jsonl -- ls", 2, "ls is not a Python program"),
-        ("--log log.jsonl --skip gopher agent.py", 2, "use openai, anthropic"),
-        ("--log agent.py agent.py", 2, "the log is the script"),
-        ("--log agent.py/log agent.py", 2, "cannot write agent.py/log"),
-        ("--log log.jsonl -m no.such", 1, "No module named 'no'"),
+        ("--log log.jsonl", "name a command, a script"),
+        ("--log log.jsonl -- nothing.py", "no such script or command: nothing.py"),
+        ("--log log.jsonl --splat agent.py", "no such option: --splat"),
+        ("--log log.jsonl -- ls", "ls is not a Python program"),
+        ("--log log.jsonl --skip gopher agent.py", "use openai, anthropic"),
+        ("--log agent.py agent.py", "the log is the script"),
+        ("--log agent.py/log agent.py", "cannot write agent.py/log"),
     ],
 )
-def test_a_mistake_is_named_before_anything_runs(folder, arguments, code, message):
-    (folder / "agent.py").write_text("print('ran')")
-    done = run("run", *arguments.split())
-    assert (done.returncode, done.stdout, message in done.stderr) == (code, "", True)
+def test_a_mistake_is_named_before_anything_runs(folder, monkeypatch, arguments, message):
+    monkeypatch.setattr("os.execv", lambda *_: pytest.fail("the program was started"))
+    (folder / "agent.py").touch()
+    done = CliRunner().invoke(run_command, arguments.split())
+    assert (done.exit_code, done.stdout, message in done.stderr) == (2, "", True)
+
+
+def test_a_missing_module_is_named():
+    done = run("run", "--log", "log.jsonl", "-m", "no.such")
+    assert (done.returncode, done.stdout, "No module named 'no'" in done.stderr) == (1, "", True)
 
 
 @pytest.mark.parametrize("program", ["main.py", "-m main"])
@@ -217,12 +225,6 @@ def test_a_module_beside_the_program_wins_over_one_that_the_recorder_has_importe
     (folder / "main.py").write_text("import json, logging, queue; print(json.OWN, logging.OWN, queue.OWN)")
     assert as_python_does(*program.split()).stdout == b"my json my logging my queue\n"
     assert outcomes() == ["completed"]
-
-
-def test_a_secret_of_two_words_on_the_command_line_is_masked_whole(folder):
-    (folder / "main.py").write_text("")
-    as_python_does("main.py", "--password", "two words9")
-    assert "words9" not in (folder / "log.jsonl").read_text()
 
 
 def test_a_program_that_calls_init_and_then_crashes_has_failed(folder):
@@ -235,7 +237,7 @@ def test_a_tool_loop_that_crashes_the_program_has_failed_and_run_says_so(model, 
     monkeypatch.setenv("OPENAI_API_KEY", "none")
     monkeypatch.setenv("OTEL_SDK_DISABLED", "true")
     monkeypatch.setenv("PYTHONPATH", str(ROOT / "docs" / "examples" / "recipes"))
-    program = "from agent import answer; answer('Oslo?'); answer('Atlantis?')"
+    program = f"{RARE_GC}; from agent import answer; answer('Oslo?'); answer('Atlantis?')"
     command = [COMMAND, "run", "--log", "log.jsonl", "--split", "--", "python", "-c", program]
     done = subprocess.run(command, capture_output=True, text=True)
     assert (done.returncode, sorted(outcomes())) == (1, ["completed", "failed"])
@@ -280,7 +282,8 @@ def test_a_child_keeps_its_path_and_its_own_sitecustomize(folder, monkeypatch, s
     as_python_does("-c", f"import subprocess; subprocess.run([{python!r}, '-c', {child!r}], check=True)")
 
 
-def test_a_console_script_is_found_by_name(folder):
+def test_a_console_script_is_found_by_name(folder, monkeypatch):
+    monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
     done = run("run", "--log", "log.jsonl", "--", "pytest", "--version")
     assert (done.returncode, next(read_traces("log.jsonl")).agent) == (0, "pytest")
 

@@ -1,3 +1,4 @@
+import gc
 import json
 
 import pytest
@@ -57,3 +58,17 @@ def log(tmp_path, monkeypatch):
     log.logger.close()
     logger.set_default(None)
     watched.journals.clear()
+
+
+@pytest.fixture(autouse=True, scope="module")
+def cheap_clients(tmp_path_factory):
+    """Each HTTP client would load every certificate that this machine trusts, and these tests need none.
+
+    The tests import large libraries as they need them, which later collections of garbage need not visit.
+    """
+    with pytest.MonkeyPatch.context() as patch:
+        patch.delenv("SSL_CERT_FILE", raising=False)
+        patch.setenv("SSL_CERT_DIR", str(tmp_path_factory.mktemp("no-certificates")))
+        yield
+    gc.collect()
+    gc.freeze()

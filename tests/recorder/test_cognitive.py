@@ -1,9 +1,6 @@
 from unittest.mock import MagicMock
 
-import anthropic
-import openai
 import pytest
-from langchain_core.language_models.fake_chat_models import GenericFakeChatModel
 from langchain_core.messages import AIMessage
 
 from agenttrace_export import instrument_agent
@@ -57,13 +54,25 @@ def test_hostile_text_is_searched_in_one_pass(piece):
     assert set(reasoning_in_text("plan\n" + piece * 200_000)) <= {"thought"}
 
 
+def openai_at(url):
+    from openai import OpenAI
+
+    return OpenAI(base_url=url, api_key="k")
+
+
+def anthropic_at(url):
+    from anthropic import Anthropic
+
+    return Anthropic(base_url=url, api_key="k")
+
+
 @pytest.mark.parametrize(
     "ask",
     [
-        lambda url: openai.OpenAI(base_url=url, api_key="k").chat.completions.create(**ASK),
-        lambda url: openai.OpenAI(base_url=url, api_key="k").chat.completions.create(**ASK).model_dump(),
-        lambda url: openai.OpenAI(base_url=url, api_key="k").responses.create(model="any", input="Ship?"),
-        lambda url: anthropic.Anthropic(base_url=url, api_key="k").messages.create(max_tokens=9, **ASK),
+        lambda url: openai_at(url).chat.completions.create(**ASK),
+        lambda url: openai_at(url).chat.completions.create(**ASK).model_dump(),
+        lambda url: openai_at(url).responses.create(model="any", input="Ship?"),
+        lambda url: anthropic_at(url).messages.create(max_tokens=9, **ASK),
         lambda url: AIMessage(
             [{"type": "reasoning", "reasoning": "Stock is fine."}, TEXT],
             response_metadata={"model_name": "stub-1"},
@@ -83,12 +92,14 @@ def test_real_responses_are_read_and_counted_once(log, caller, url, ask):
 
 
 def test_a_client_itself_can_be_instrumented(log, url):
-    client = openai.OpenAI(base_url=url, api_key="k")
+    client = openai_at(url)
     instrument_agent(client.chat.completions, methods=["create"]).create(**ASK)
     assert log.outlines() == [["action create", ".chat stub-1"]]
 
 
 def test_a_reply_with_no_markers_has_nulls_and_counts_once_through_a_framework(log):
+    from langchain_core.language_models.fake_chat_models import GenericFakeChatModel
+
     instrument_agent(GenericFakeChatModel(messages=iter(["Hello."]))).invoke("Hi")
     empty = dict.fromkeys(["thought", "plan", "reflection", "model", "prompt_tokens", "completion_tokens"])
     (body,) = log.bodies("cognitive")

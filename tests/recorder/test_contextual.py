@@ -11,11 +11,9 @@ from importlib import metadata
 from urllib.error import HTTPError
 from urllib.request import Request, urlopen
 
-import aiohttp
 import httpx
 import httpx2
 import pytest
-import redis
 import requests
 from sqlalchemy import create_engine, text
 from sqlalchemy.exc import OperationalError
@@ -47,6 +45,8 @@ def get_async(url):
 
 
 def get_by_aiohttp(url):
+    import aiohttp
+
     async def get():
         async with aiohttp.ClientSession() as session, session.get(url) as response:
             return httpx.Response(response.status, content=await response.read())
@@ -108,6 +108,8 @@ def test_sql_on_an_engine_made_before_init(log, tmp_path):
 
 
 def test_redis(log, tmp_path):
+    import redis
+
     server, port = require(shutil.which("redis-server"), "redis-server"), free_port()
     with serving([server, "--bind", "127.0.0.1", "--port", port, "--save", ""], port, cwd=tmp_path):
         client = redis.Redis("127.0.0.1", port)

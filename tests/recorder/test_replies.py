@@ -7,8 +7,6 @@ from functools import reduce
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from operator import add
 
-import anthropic
-import openai
 import pytest
 from langchain_core.messages import AIMessage, AIMessageChunk, HumanMessage
 
@@ -117,6 +115,9 @@ def langchain(stream):
 
 @pytest.fixture(scope="module")
 def clients():
+    import anthropic
+    import openai
+
     with ThreadingHTTPServer(("127.0.0.1", 0), Provider) as server:
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         options = {"base_url": f"http://127.0.0.1:{server.server_port}", "api_key": "k"}
