@@ -102,7 +102,7 @@ class Journal:
             else:
                 body |= self._error(type(error).__name__, safely(str, error))
                 self._add_traceback(call, body, lambda: endings.traceback_of(error), end_ns)
-            self._end(call, OPERATIONAL, body, end_ns, summariser.warnings())
+            self._end(call, OPERATIONAL, body, end_ns, summariser.warnings(), {})
 
     def open_span(self, name: str, parent: RunningCall | None, start_ns: int) -> RunningCall | None:
         """An instrumentation begins a span, under `parent` or under a call of ours that began inside that.
@@ -149,7 +149,7 @@ class Journal:
                 call.session = SessionIds(*(one or other for one, other in zip(ours, theirs, strict=True)))
             self._add_span_error(call, span, body)
             timed = {"method": call.method, **body, "duration_ms": max(span.end_ns - call.start_ns, 0) / 1e6}
-            self._end(call, surface, timed, span.end_ns, summariser.warnings(), **envelope)
+            self._end(call, surface, timed, span.end_ns, summariser.warnings(), envelope)
             self._repeats.remember(memory, keys, call.span_id, span.end_ns)
 
     def event(self, surface: str, fields: Mapping[str, Any], agent: str | None = None) -> None:
@@ -187,9 +187,9 @@ class Journal:
                 CURRENT.set(begun)
             elif outer and outer.by_hand and outer.method == body["method"]:
                 CURRENT.set(outer.outer)
-                self._end(outer, OPERATIONAL, body, now_ns, warnings)
+                self._end(outer, OPERATIONAL, body, now_ns, warnings, {})
             else:
-                self._end(self._new_call(outer, agent), OPERATIONAL, body, now_ns, warnings)
+                self._end(self._new_call(outer, agent), OPERATIONAL, body, now_ns, warnings, {})
 
     def close(self) -> None:
         while self.before_close:
@@ -230,13 +230,13 @@ class Journal:
         watched = self.sees_model_calls and not call.ancestors
         self._write(call, OPERATIONAL, body, start_ns, {"sees_model_calls": True} if watched else {})
         for warning in warnings:
-            self._write_point(call, OPERATIONAL, _warning(warning), start_ns)
+            self._write_point(call, OPERATIONAL, _warning(warning), start_ns, {})
 
     def _end(
-        self, call: RunningCall, surface: str, body: Body, end_ns: int, warnings: list[str], **envelope: Any
+        self, call: RunningCall, surface: str, body: Body, end_ns: int, warnings: list[str], envelope: Body
     ) -> None:
         for warning in warnings:
-            self._write_point(call, OPERATIONAL, _warning(warning), end_ns)
+            self._write_point(call, OPERATIONAL, _warning(warning), end_ns, {})
         call.ended, call.arguments, call.stream, run = True, None, None, call.run
         if surface != OPERATIONAL:
             envelope["ends_call"] = True
@@ -247,7 +247,7 @@ class Journal:
                 envelope["misses_model_calls"] = True
         self._write(call, surface, body, end_ns, envelope)
 
-    def _write_point(self, call: RunningCall, surface: str, body: Body, now_ns: int, **envelope: Any) -> None:
+    def _write_point(self, call: RunningCall, surface: str, body: Body, now_ns: int, envelope: Body) -> None:
         """Write an event inside `call` that neither starts nor ends one."""
         late = {"late": True} if call.ended else {}
         self._write(self._new_call(call, None), surface, body, now_ns, late | envelope)
@@ -363,7 +363,7 @@ class Journal:
                 if reply.from_a_model:
                     body["duration_ms"] = max(now_ns - (call.replied_ns or call.start_ns), 0) / 1e6
                 envelope = {"attributes": reply.attributes} if reply.attributes else {}
-                self._write_point(call, COGNITIVE, body, now_ns, **envelope)
+                self._write_point(call, COGNITIVE, body, now_ns, envelope)
         if found:
             call.replied_ns = now_ns
 
