@@ -9,6 +9,8 @@ import time
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
+from opentelemetry.proto.trace.v1.trace_pb2 import TracesData
+
 from agenttrace_export.testing import Fault, Receiver, Request
 
 JSON = {"Content-Type": "application/json"}
@@ -193,6 +195,12 @@ class Backend:
             if isinstance(value, str):
                 span.attributes[name] = value.encode()[: self.profile.max_value_bytes].decode(errors="ignore")
         return span
+
+
+def ids_in(payload):
+    """The trace id and span id of each span in a protobuf request. Much quicker than `Request.spans`."""
+    scopes = [scope for group in TracesData.FromString(payload).resource_spans for scope in group.scope_spans]
+    return [(span.trace_id.hex(), span.span_id.hex()) for scope in scopes for span in scope.spans]
 
 
 def answering(protocol, answer):

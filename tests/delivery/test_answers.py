@@ -31,7 +31,7 @@ def fails(route, receiver, match, **options):
 def assert_is_retried_whole(route, fault):
     with Receiver(route.protocol, faults=[fault, fault]) as receiver:
         assert route.send(receiver.endpoint).spans_exported == REACT_SPANS
-    assert [len(request.spans) for request in receiver.requests] == [REACT_SPANS] * 3
+    assert [request.payload for request in receiver.requests] == [receiver.requests[0].payload] * 3
     assert in_order(receiver.spans) == SPANS
 
 

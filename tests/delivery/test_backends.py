@@ -90,7 +90,9 @@ def test_the_file_recipe_suits_the_collectors_file_receiver(tmp_path):
 def test_being_told_to_slow_down_shrinks_no_request(name, route):
     with playing(name, route.protocol) as (backend, address):
         assert route.send(address).spans_exported == len(backend.kept) == REACT_SPANS
-    assert [len(request.spans) for request in backend.requests[:3]] == [REACT_SPANS] * 3
+    first, second, third = backend.requests[:3]
+    assert first.payload == second.payload == third.payload
+    assert len(third.spans) == REACT_SPANS
 
 
 @pytest.mark.parametrize(("shift", "kept"), [(None, 0), ("3d", REACT_SPANS)])

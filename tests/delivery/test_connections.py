@@ -48,7 +48,7 @@ def on_every_route(check):
 
 def test_an_upload_may_take_longer_than_a_connection(tmp_path):
     # More than loopback's buffers hold, so that the upload has to wait for its reader.
-    failures = [step("failed", f"e{n}", n, payload={"errorMessage": "x" * 20_000}) for n in range(300)]
+    failures = [step("failed", f"e{n}", n, payload={"errorMessage": "gone " * 4000}) for n in range(300)]
     log = write_log(tmp_path / "log", failures)
 
     def read_late(stream, client):

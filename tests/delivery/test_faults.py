@@ -6,6 +6,7 @@ import pytest
 
 from agenttrace_export import ExportFailedError
 from agenttrace_export.testing import Fault, Receiver
+from tests.delivery.backends import ids_in
 from tests.support import REACT, ids_of, read_spans, send
 
 EVERY_SPAN = set(ids_of(read_spans(REACT)))
@@ -29,16 +30,17 @@ def test_counts_reconcile_with_the_receiver(protocol, seed, quick_retries):
             summary = send(receiver, batch_size=random.choice([2, 4, 9, 30, 512]))
         except ExportFailedError as error:
             summary = error.summary
-    stored = set(ids_of(receiver.spans))
+    kept = [ids_in(each.payload)[: -each.fault.reject or None] for each in receiver.requests if each.stored]
+    stored = set().union(*kept)
     counts = summary.spans_exported, summary.spans_rejected, summary.spans_skipped, summary.spans_unsent
     assert stored <= EVERY_SPAN
     assert summary.spans_exported <= len(stored)
     assert min(counts) >= 0
     assert sum(counts) == summary.spans_assembled == len(EVERY_SPAN)
     assert (summary.exit_code == 0) == (summary.spans_exported == len(EVERY_SPAN))
-    assert all(request.spans for request in receiver.requests)
+    assert all(ids_in(request.payload) for request in receiver.requests)
     if not any(fault.drop for fault in faults):
-        assert summary.spans_exported == len(receiver.spans) == len(stored)
+        assert summary.spans_exported == sum(map(len, kept)) == len(stored)
         assert summary.spans_rejected == sum(request.fault.reject for request in receiver.requests)
     if summary.exit_code == 0:
         assert stored == EVERY_SPAN

@@ -13,7 +13,7 @@ from agenttrace_export.delivery.settings import resolve
 from agenttrace_export.model.trace import Origin
 from agenttrace_export.otlp.encode import Encoder, span_ids
 from agenttrace_export.testing import Fault, Receiver, decode_request
-from tests.delivery.backends import answering
+from tests.delivery.backends import answering, ids_in
 from tests.otlp.spans import span_with, trace_of
 from tests.support import REACT, REACT_SPANS, closed_port, send, wait_until
 
@@ -136,7 +136,7 @@ def test_spans_that_are_always_refused_are_rejected_and_the_rest_arrive(fault, p
     accepted, answered = [], []
 
     def answer(payload, *_):
-        ids = {span.span_id for *_, span in decode_request(payload)}
+        ids = {span_id for _, span_id in ids_in(payload)}
         accepted.extend(() if bad & ids else ids)
         return fault if bad & ids else Fault()
 
