@@ -237,8 +237,9 @@ def _operational(body: _Body) -> _Body:
     }
     if not _RARE_IN_CALLS.isdisjoint(body):
         fields |= {name: _name(body.get(name)) for name in ("tool_call_id", "subagent")}
-        fields["token_usage"] = _token_usage(body.get("token_usage"))
         fields["latency_ns"] = _nanoseconds(body.get("latency_ms"), _MILLISECOND)
+        if body.get("token_usage") is not None:
+            fields["token_usage"] = _token_usage(body["token_usage"])
     return fields
 
 

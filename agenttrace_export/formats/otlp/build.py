@@ -103,7 +103,7 @@ def _begins_a_run(span: Span, *, alone: bool) -> bool:
 
 def _with_tuples(value: Any) -> Any:
     """MessagePack gives each array back as a list."""
-    if type(value) is dict:
+    if type(value) is dict and not _NESTED.isdisjoint(map(type, value.values())):
         return value | {name: _with_tuples(item) for name, item in value.items() if type(item) in _NESTED}
     return tuple(map(_with_tuples, value)) if type(value) is list else value
 
