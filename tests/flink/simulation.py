@@ -73,12 +73,13 @@ def simulate(seed, *, runs=30, gap_ms=300, lost=0.0, vague=0.3, blocking=False, 
 
 def _run(random, arrivals, blocking):
     """Keys take turns, one task each. An input's text is its key, and waits until that key's run is over."""
-    time, turns, waiting = 0, deque(), []
+    time, turns, waiting, busy = 0, deque(), [], set()
     while arrivals or turns or waiting:
         while arrivals and arrivals[0][0] <= time:
             waiting.append(arrivals.popleft())
-        if free := next((each for each in waiting if all(each[1] != text for _, text, _ in turns)), None):
+        if free := next((each for each in waiting if each[1] not in busy), None):
             waiting.remove(free)
+            busy.add(free[1])
             time += 0.1
             turns.append((time, *free[1:]))
             yield given(time, free[1]), free[1]
@@ -91,6 +92,7 @@ def _run(random, arrivals, blocking):
         if blocking or ready <= time:
             time = max(time, ready) + random.uniform(1, 20)
             if not (task := next(story, None)):
+                busy.remove(text)
                 continue
             for emit in task.emits:
                 time += 0.2

@@ -2,6 +2,7 @@
 
 import json
 from collections import Counter
+from functools import cache
 
 import pytest
 
@@ -19,8 +20,10 @@ def truth_of(job):
     return json.loads((job / "runs.json").read_text())
 
 
-def placed(job, change=bytes):
+@cache
+def placed(job, change):
     """Each event with its line, and the time of the input of the run that it is placed in, if any."""
+    found = []
     for log in job.glob("*.log"):
         parse, lines = FORMAT.parser(log.name, SpanOptions()), log.read_bytes().splitlines()
         streams = {}
@@ -31,7 +34,8 @@ def placed(job, change=bytes):
             for run_id, event in FORMAT.linker(stream, None).link([each for each, _ in by_time.values()]):
                 if event.type != records.NOTE:
                     input_ns = None if run_id.startswith("unlinked/") else int(run_id.rpartition("@")[2])
-                    yield event, by_time[event.time_ns][1], input_ns
+                    found.append((event, by_time[event.time_ns][1], input_ns))
+    return found
 
 
 def fate(input_ns, true_ns):
@@ -72,7 +76,7 @@ def test_the_order_alone_places_outputs_that_repeat_nothing_of_their_run():
 def test_every_prompt_is_in_the_run_of_the_mail_that_it_quotes(job):
     mails = {each["input_ns"]: each["input"]["text"] for each in truth_of(job)}
     prompts = [
-        (line, input_ns) for event, line, input_ns in placed(job) if event.type == records.CHAT_REQUEST
+        (line, input_ns) for event, line, input_ns in placed(job, bytes) if event.type == records.CHAT_REQUEST
     ]
     assert prompts
     for line, input_ns in prompts:
@@ -88,7 +92,7 @@ def test_no_tool_call_is_in_a_wrong_run_and_most_are_in_their_own():
             for model_call in each["calls"]
             for call in model_call.get("tool_calls", ())
         }
-        for event, _, input_ns in placed(job):
+        for event, _, input_ns in placed(job, bytes):
             if event.type == records.TOOL_REQUEST:
                 found.update(fate(input_ns, callers[call.provider_id or call.id]) for call in event.calls)
     assert found["wrong"] == 0 and found["right"] >= 0.6 * found.total()

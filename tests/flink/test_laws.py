@@ -1,5 +1,6 @@
 """What holds for any records at all."""
 
+from functools import cache
 from random import Random
 
 from hypothesis import given
@@ -68,17 +69,21 @@ def test_every_trace_has_one_root_and_every_parent_and_link_resolves(records):
         assert {link for span in trace.spans for link in span.links} <= {span.span_id for span in trace.spans}
 
 
+@cache
+def spans_of(folder):
+    return spans_in(assemble_traces(records_of(folder), capture_content=True))
+
+
 @given(st.sampled_from(["failures", "java-react", "reused", "checkpoint-recovery"]), st.integers())
 def test_order_file_split_and_repetition_change_no_span_of_a_real_log(tmp_path_factory, folder, seed):
     random = Random(seed)
     records = records_of(folder)
-    whole = assemble_traces(records, capture_content=True)
     records += random.choices(records, k=30)
     random.shuffle(records)
     directory, files = tmp_path_factory.mktemp("split"), random.randint(1, 5)
     for number in range(files):
         write_log(directory / f"events-{number}.log", records[number::files])
-    assert read_spans(directory, capture_content=True) == spans_in(whole)
+    assert read_spans(directory, capture_content=True) == spans_of(folder)
 
 
 def places(value):

@@ -8,6 +8,7 @@ import pytest
 
 from agenttrace_export import assemble_traces, export, read_traces
 from agenttrace_export.formats.flink import FORMAT
+from agenttrace_export.formats.flink.records import INFERRED
 from agenttrace_export.model.options import SpanOptions
 from agenttrace_export.model.positions import NOWHERE
 from tests.benchmarks import untraced
@@ -24,17 +25,21 @@ def parsed(records):
     return unlinked[0].stream, [each.record for each in unlinked]
 
 
-def linked(records):
-    """For each record, the input of the run that it is placed in, or None for a fragment."""
+def links(records):
+    """For each record, the input of its run, or None for a fragment; and whether that is marked inferred."""
     stream, events = parsed(records)
-    run_of = {event.time_ns: run for run, event in FORMAT.linker(stream, None).link(events) if event.event_id}
-    run_ids = [run_of[event.time_ns] for event in events]
+    by_time = {each[1].time_ns: each for each in FORMAT.linker(stream, None).link(events) if each[1].event_id}
+    placed = [by_time[event.time_ns] for event in events]
     inputs = {
         run_id: record["event"]["attributes"]["input"]
-        for run_id, record in zip(run_ids, records, strict=True)
+        for (run_id, _), record in zip(placed, records, strict=True)
         if record["eventType"] == "_input_event"
     }
-    return [inputs.get(run_id) for run_id in run_ids]
+    return [(inputs.get(run_id), bool(event.link_flags & INFERRED)) for run_id, event in placed]
+
+
+def linked(records):
+    return [placed for placed, _ in links(records)]
 
 
 def fates(job):
@@ -67,14 +72,27 @@ def test_the_order_alone_places_outputs_that_repeat_nothing(gap_ms, blocking):
     assert (found["_output_event", "wrong"], found["_output_event", "fragment"]) == (0, 0)
 
 
-@pytest.mark.parametrize(("gap_ms", "blocking"), [(300, False), (1500, True)])
-def test_silent_actions_misplace_few_outputs_that_repeat_nothing(gap_ms, blocking):
+@pytest.mark.parametrize(
+    ("gap_ms", "blocking", "expected"),
+    [(300, False, (795, 20, 0, 0)), (1500, True, (801, 15, 1, 0)), (10, False, (578, 233, 33, 24))],
+    ids=["busy", "blocking", "overloaded"],
+)
+def test_silent_actions_misplace_some_outputs_that_repeat_nothing(gap_ms, blocking, expected):
+    """docs/reference/untraced.md gives these figures."""
+
     def outputs(random, reply):
         return [True] * (random.random() > 0.1)
 
-    found = fates(simulate(0, runs=400, gap_ms=gap_ms, blocking=blocking, outputs=outputs))
-    right, wrong, unplaced = (found["_output_event", fate] for fate in ("right", "wrong", "fragment"))
-    assert right >= 0.94 * (right + wrong + unplaced) and wrong <= 0.03 * (right + wrong + unplaced)
+    found = Counter()
+    for seed in range(3):
+        job = simulate(seed, runs=400, gap_ms=gap_ms, blocking=blocking, outputs=outputs)
+        for record, owner, (placed, inferred) in zip(
+            job.records, job.owners, links(job.records), strict=True
+        ):
+            if record["eventType"] == "_output_event":
+                found["fragment" if placed is None else "right" if placed == owner else "wrong"] += 1
+                found["unmarked"] += placed not in (None, owner) and not inferred
+    assert (found["right"], found["wrong"], found["unmarked"], found["fragment"]) == expected
 
 
 @LOADS
@@ -314,16 +332,15 @@ def test_neither_records_nor_the_saved_state_hold_a_word_of_content():
 
 @pytest.mark.parametrize("dialect", ["0.3", "tracing off"])
 def test_runs_that_never_end_are_forgotten(dialect):
-    def size_after(runs):
-        records = [given(number * 10_000, f"crate K-{number}") for number in range(runs)]
-        if dialect == "tracing off":
-            records = [{**r, "event": None, "eventId": r["event"]["id"]} for r in records]
-        stream, events = parsed(records)
-        linker = FORMAT.linker(stream, None)
-        linker.link(events)
-        return len(linker.save())
-
-    assert size_after(6500) < 1.1 * size_after(2500)
+    records = [given(number * 10_000, f"crate K-{number}") for number in range(6500)]
+    if dialect == "tracing off":
+        records = [{**r, "event": None, "eventId": r["event"]["id"]} for r in records]
+    stream, events = parsed(records)
+    linker = FORMAT.linker(stream, None)
+    linker.link(events[:2500])
+    earlier_size = len(linker.save())
+    linker.link(events[2500:])
+    assert len(linker.save()) < 1.1 * earlier_size
 
 
 def test_many_runs_open_at_once_are_all_linked_with_any_number_of_workers(tmp_path, monkeypatch):
@@ -331,8 +348,9 @@ def test_many_runs_open_at_once_are_all_linked_with_any_number_of_workers(tmp_pa
     log = tmp_path / "events-1.log"
     runs = untraced.many_open(log, 1_000_000) + untraced.tracing_off(log, 100_000, append=True)
     assert runs > 400
-    assert Counter(trace.outcome for trace in read_traces(log)) == {"completed": runs}
-    assert read_spans(log, workers=2) == read_spans(log, workers=1)
+    traces = list(read_traces(log, workers=1))
+    assert Counter(trace.outcome for trace in traces) == {"completed": runs}
+    assert read_spans(log, workers=2) == spans_in(traces)
     assert export(log, dry_run=True).diagnostic_counts == {"TRACING_DISABLED": 2}
 
 

@@ -123,7 +123,9 @@ def test_a_field_of_the_wrong_type_costs_its_record(field):
 
 
 def test_a_parent_chain_100_000_deep_does_not_recurse():
-    trace, codes = one_trace(step("reused", f"e{n}", 0, parent=f"e{n + 1}") for n in range(100_000))
+    record = step("reused", "e", 0)
+    chain = (record | {"executionId": f"e{n}", "parentExecutionId": f"e{n + 1}"} for n in range(100_000))
+    trace, codes = one_trace(chain)
     assert (max(depth for depth, _ in trace.walk()), codes) == (100_000, ["MISSING_PARENT"])
 
 

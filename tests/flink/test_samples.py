@@ -4,6 +4,7 @@ import gzip
 import json
 import re
 from collections import Counter
+from functools import cache
 
 import pytest
 
@@ -30,6 +31,11 @@ def truth_of(folder):
     return json.loads((FLINK / folder / "truth.json").read_text())
 
 
+@cache
+def spans_of(folder, **options):
+    return read_spans(FLINK / folder, **options)
+
+
 def text(span, name):
     return json.loads(span.attributes[f"gen_ai.{name}.messages"])[0]["parts"][0]["content"]
 
@@ -38,10 +44,14 @@ def of_kind(trace, operation):
     return [span for span in trace.spans if span.attributes.get("gen_ai.operation.name") == operation]
 
 
-def placed_calls(traces):
+def inputs_of(traces):
+    return {trace.run_id: text(trace.root, "input") for trace in traces if not trace.fragment}
+
+
+def placed_calls(traces, inputs):
     """Each tool call's id, with the input of its run, or None in a fragment."""
     return [
-        (span.attributes["gen_ai.tool.call.id"], None if trace.fragment else text(trace.root, "input"))
+        (span.attributes["gen_ai.tool.call.id"], None if trace.fragment else inputs[trace.run_id])
         for trace in traces
         for span in of_kind(trace, "execute_tool")
     ]
@@ -70,7 +80,7 @@ def assert_true_to(folder, traces):
         for asked, its, _, _ in replies
     ) == sorted((each["input"], each["tokens"]) for each in truth if "reply" in each)
 
-    placed, caller = placed_calls(traces), callers(folder)
+    placed, caller = placed_calls(traces, inputs_of(traces)), callers(folder)
     assert sorted(call for call, _ in placed) == sorted(caller)
     assert all(asked in (None, caller[call]) for call, asked in placed)
     return sum(asked is not None for _, asked in placed) / len(placed)
@@ -111,13 +121,13 @@ def test_linking_needs_no_digits_and_no_latin_letters(folder, letters):
 @pytest.mark.parametrize("folder", SAMPLES)
 def test_a_log_that_begins_anywhere_puts_no_call_in_the_wrong_run(folder):
     records, caller = records_of(folder), callers(folder)
+    inputs = inputs_of(assemble_traces(records, capture_content=True))
+    call_ids = [re.findall(r"call_\w+", json.dumps(record)) for record in records]
     wrong = []
     for start in range(1, len(records)):
-        traces = assemble_traces(records[start:], capture_content=True)
-        placed = placed_calls(traces)
-        assert (
-            len(set(placed)) == len(placed) == len(set(re.findall(r"call_\w+", json.dumps(records[start:]))))
-        )
+        traces = assemble_traces(records[start:])
+        placed = placed_calls(traces, inputs)
+        assert len(set(placed)) == len(placed) == len(set().union(*call_ids[start:]))
         if is_input(records[start]):
             # Such a log looks whole until a stranger shows, so only a call that names its parcel is certain.
             named = {s.attributes.get("gen_ai.tool.call.id") for s in spans_in(traces) if "parcel" in s.name}
@@ -191,7 +201,7 @@ def test_tracing_disabled_is_said_once_for_each_kind_of_log_and_fragments_are_co
 
 @pytest.mark.parametrize("folder", UNTRACED)
 def test_rotation_compression_and_repetition_change_no_span(folder, tmp_path):
-    log, clean = log_of(folder), read_spans(FLINK / folder, capture_content=True)
+    log, clean = log_of(folder), spans_of(folder, capture_content=True)
     lines = log.read_bytes().splitlines(keepends=True)
     layouts = {
         "rotated": {".2.gz": lines[:7], ".1": lines[7:16], "": lines[16:]},
@@ -214,7 +224,7 @@ def test_rotation_compression_and_repetition_change_no_span(folder, tmp_path):
 def test_a_copy_under_another_name_adds_nothing(folder, part, tmp_path):
     copy = tmp_path / "incident.log"
     copy.write_bytes(b"".join(log_of(folder).read_bytes().splitlines(keepends=True)[part]))
-    assert read_spans([copy, FLINK / folder]) == read_spans(FLINK / folder)
+    assert read_spans([copy, FLINK / folder]) == spans_of(folder)
 
 
 @pytest.mark.parametrize("folder", UNTRACED)
@@ -225,7 +235,7 @@ def test_neither_the_files_name_nor_content_options_change_the_links(folder, tmp
         ]
 
     renamed = write_log(tmp_path / "incident.log", records_of(folder))
-    assert tree(read_spans(renamed, capture_content=True)) == tree(read_spans(FLINK / folder))
+    assert tree(read_spans(renamed, capture_content=True)) == tree(spans_of(folder))
 
 
 def test_the_default_logger_keeps_subtasks_apart(tmp_path):
