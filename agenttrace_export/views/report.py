@@ -4,6 +4,7 @@ import base64
 import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterator, Mapping
+from functools import cache
 from hashlib import sha256
 from importlib.resources import files
 from itertools import chain, zip_longest
@@ -47,14 +48,14 @@ def scores(trace: Trace) -> Iterator[tuple[Hashable, int]]:
 class _Runs:
     """The runs on the page, and the places in them that the tables link to."""
 
-    def __init__(self, shortlist: Shortlist, examples: list[Errors], template: jinja2.Template) -> None:
+    def __init__(self, shortlist: Shortlist, examples: list[Errors], about: Mapping[str, Any]) -> None:
         self.html: dict[tuple[int, int, str], str] = {}
         """Each run, under a key that sorts the worst outcome and the slowest run first."""
         self.kept: Counter[str] = Counter()
         self.anchors: dict[tuple[RunId, str], str] = {}
         """The anchor of each span that is on the page."""
         self._worst: dict[tuple[str, str | None, str], tuple[float, str]] = {}
-        prices, dropped = shortlist.statistics.counting.prices, template.globals["about"]["dropped"]
+        prices, template = shortlist.statistics.counting.prices, _environment().get_template("run.html")
         wanted, taken, used = defaultdict[RunId, set[str]](set), set[str](), 0
         for errors in examples:
             wanted[errors.first.run].add(errors.first.span_id)
@@ -63,10 +64,10 @@ class _Runs:
         for run in dict.fromkeys([*wanted, *(entry[1] for entry in turns if entry)]):
             trace, anchor = shortlist[run], "run=" + ("-".join(run) if run[0] in taken else run[0])
             room = min(RUN_CHARACTERS, _EXAMPLES_CHARACTERS // (len(wanted) if run in wanted else 1))
-            lines = waterfall(trace, room, wanted.get(run, ()), dropped)
+            lines = waterfall(trace, room, wanted.get(run, ()), about["dropped"])
             values = {"run": trace, "anchor": anchor, "errors": errors_in(trace), "cause": cause_of(trace)}
             values |= {"spent": spending(trace, prices), "spends": spends_in(trace, prices), "lines": lines}
-            html = template.render(values)
+            html = template.render(values, about=about)
             if (used := used + len(html.encode())) > _RUNS_BYTES:
                 break
             taken.add(run[0])
@@ -104,7 +105,7 @@ class _Runs:
 
 def page(shortlist: Shortlist, about: Mapping[str, Any], comparison: Comparison | None) -> str:
     """`about` tells of the input and the flags. The command makes it, and the templates read it."""
-    environment, statistics = _environment(about), shortlist.statistics
+    statistics = shortlist.statistics
     # One wording of each type of error comes first, so that the many wordings of one type crowd out no other.
     firsts = {errors.first for _, errors in statistics.errors.rows}
     kinds = statistics.error_wordings.top(lambda kind, row: (row.first not in firsts, -row.number, kind))
@@ -112,10 +113,12 @@ def page(shortlist: Shortlist, about: Mapping[str, Any], comparison: Comparison 
     kinds.rows.sort(key=lambda row: (-row[1].runs_failed, -row[1].number, row[0]))
     folder = files(__package__ or "") / "page"
     script = (folder / "report.js").read_text("utf-8")
-    return environment.get_template("report.html").render(
+    template = _environment().get_template("report.html")
+    return template.render(
+        about=about,
         statistics=statistics,
         comparison=comparison,
-        runs=_Runs(shortlist, examples, environment.get_template("run.html")),
+        runs=_Runs(shortlist, examples, about),
         error_kinds=kinds,
         style=(folder / "report.css").read_text("utf-8"),
         script=script,
@@ -161,7 +164,8 @@ def _tokens(spans: list[Span]) -> int:
     return sum(usage.total for span in spans if (usage := span.usage))
 
 
-def _environment(about: Mapping[str, Any]) -> jinja2.Environment:
+@cache
+def _environment() -> jinja2.Environment:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__ or "", "page"),
         autoescape=True,
@@ -174,7 +178,7 @@ def _environment(about: Mapping[str, Any]) -> jinja2.Environment:
     environment.filters["time"] = words.time
     environment.tests |= {"gap": lambda item: isinstance(item, Gap), "inferred": facts.is_inferred}
     environment.globals |= {"count": count, "histogram": histogram, "time_axis": time_axis, "facts": facts}
-    environment.globals |= {"about": about, "notes": notes, "tables": tables, "words": words}
+    environment.globals |= {"notes": notes, "tables": tables, "words": words}
     return environment
 
 

@@ -23,11 +23,12 @@ _CONSOLE = Console(file=StringIO(), force_terminal=True, soft_wrap=True)
 
 
 def painted(lines: Iterable[Text], coloured: bool) -> Iterator[str]:
-    for line in lines:
-        if coloured:
-            with _CONSOLE.capture() as capture:
-                _CONSOLE.print(line)
-        yield capture.get() if coloured else f"{line.plain}\n"
+    def paint(line: Text) -> str:
+        with _CONSOLE.capture() as capture:
+            _CONSOLE.print(line)
+        return capture.get()
+
+    return (paint(line) if coloured else f"{line.plain}\n" for line in lines)
 
 
 def wrapped(text: Text, width: int) -> Iterator[Text]:
