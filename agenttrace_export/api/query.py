@@ -12,9 +12,9 @@ from agenttrace_export.api.options import Names, Paths, ReadOptions, listed, pat
 from agenttrace_export.api.reading import OnDiagnostic
 from agenttrace_export.formats.agenttrace import FORMAT
 from agenttrace_export.formats.agenttrace.build import build_run, runs_in
-from agenttrace_export.formats.agenttrace.nesting import Node, families
+from agenttrace_export.formats.agenttrace.nesting import Node, families, trace_id_of
 from agenttrace_export.formats.agenttrace.records import PAPER, SURFACES, AgentTraceRecord
-from agenttrace_export.formats.agenttrace.spans import trace_id_of, usage_span_id
+from agenttrace_export.formats.agenttrace.spans import usage_span_id
 from agenttrace_export.formats.base import Parse, Parsed
 from agenttrace_export.model import ids
 from agenttrace_export.model.content import mask
