@@ -3,6 +3,7 @@
 import shutil
 from contextlib import ExitStack, contextmanager
 from functools import cache
+from itertools import count
 
 from playwright.sync_api import expect, sync_playwright
 
@@ -11,12 +12,22 @@ from tests.support import require
 # On a loaded machine the default of five seconds can pass before a page is drawn.
 expect.set_options(timeout=60_000)
 
+_FLAGS = [
+    "--disable-quic",
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1, EXCLUDE localhost",
+    # The address bar's pop-ups are pages too, and cost CPU at every visit. This list replaces Playwright's,
+    # so it repeats the features that call home or hold back a paint.
+    "--disable-features=WebUIOmniboxPopup,WebUIOmniboxAimPopup,AimEnabled,LensOverlay,MediaRouter,"
+    "NetworkTimeServiceQuerying,OptimizationHints,PreconnectToSearch,HttpsUpgrades,PaintHolding",
+]
+_VISITS = count()
+
 
 @contextmanager
 def chromium():
     path = require(shutil.which("chromium") or shutil.which("chromium-browser"), "Chromium")
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=path, args=["--disable-quic"])
+        yield playwright.chromium.launch(executable_path=path, args=_FLAGS)
 
 
 @cache
@@ -29,9 +40,8 @@ def _tab(browser, bypass_csp):
 def opened(browser, path, address="", *, viewport=None, color_scheme="light", bypass_csp=False):
     """The page must log nothing and fetch nothing."""
     page, complaints, requests = _tab(browser, bypass_csp), [], set()
-    # A visit to another document first, or an address that differs only after "#" would not load the page.
-    (blank := path.with_name("blank.html")).write_text("")
-    page.goto(blank.as_uri())
+    # An address that differed from the last only after "#" would not load the page.
+    url = f"{path.as_uri()}?visit={next(_VISITS)}"
     page.set_viewport_size(viewport or {"width": 1280, "height": 720})
     page.emulate_media(color_scheme=color_scheme)
     listeners = {
@@ -43,6 +53,6 @@ def opened(browser, path, address="", *, viewport=None, color_scheme="light", by
         for event, listener in listeners.items():
             page.on(event, listener)
             stack.callback(page.remove_listener, event, listener)
-        page.goto(path.as_uri() + address)
+        page.goto(url + address)
         yield page
-    assert (complaints, requests) == ([], {path.as_uri()})
+    assert (complaints, requests) == ([], {url})

@@ -12,6 +12,7 @@ import pytest
 
 from agenttrace_export import export
 from agenttrace_export.testing import Fault, Receiver
+from tests.stats.runs import view
 from tests.support import (
     COMMAND,
     FIXTURES,
@@ -195,7 +196,8 @@ def test_no_output_overwrites_an_input_the_ledger_or_another_output(tmp_path, mo
     os.symlink("ledger", "link")
     os.link("log", "hard-link")
     before = {path.name: path.read_bytes() for path in tmp_path.iterdir()}
-    assert in_shell(arguments).returncode == 2
+    needs_a_process = any(word in arguments for word in ("$", "<", ">", "--log", "--follow"))
+    assert (in_shell(arguments) if needs_a_process else view(*arguments.split())).returncode == 2
     assert {path.name: path.read_bytes() for path in tmp_path.iterdir()} == before
 
 

@@ -153,7 +153,7 @@ def test_printed_rows_hold_nothing_that_a_terminal_acts_on(tmp_path):
 def test_no_csv_cell_is_a_formula(tmp_path):
     keys = ["=1+1", " @SUM(A1)", "-2", "\t=1", 'a";=1\n,=2']
     spans = [span(n, None, {"session.id": key}, traceId=f"{n:032x}") for n, key in enumerate(keys, 1)]
-    run("rows", write_log(tmp_path / "a.log", [request(*spans)]), "--output", tmp_path / "runs.CSV")
+    view("rows", write_log(tmp_path / "a.log", [request(*spans)]), "--output", tmp_path / "runs.CSV")
     with (tmp_path / "runs.CSV").open(newline="") as file:
         rows = list(csv.DictReader(file))
     assert {row["key"] for row in rows} == {"'" + key for key in keys[:-1]} | {keys[-1]}
@@ -164,7 +164,7 @@ def test_no_csv_cell_is_a_formula(tmp_path):
 
 @pytest.mark.parametrize("key", [[], ["--key", "none"]], ids=["some", "none"])
 def test_parquet_is_typed_whatever_the_rows_hold(key, tmp_path):
-    assert run("rows", REACT, *key, "--output", tmp_path / "runs.parquet").returncode == 0
+    assert view("rows", REACT, *key, "--output", tmp_path / "runs.parquet").returncode == 0
     table = pyarrow.parquet.read_table(tmp_path / "runs.parquet")
     types = [str(table.schema.field(name).type) for name in ("start", "cost_usd", "input_tokens", "error")]
     assert types == ["timestamp[us, tz=UTC]", "double", "int64", "string"]
@@ -173,7 +173,7 @@ def test_parquet_is_typed_whatever_the_rows_hold(key, tmp_path):
 
 
 def test_a_file_that_cannot_be_made_is_refused_and_not_left_behind(tmp_path):
-    assert run("rows", REACT, "--output", tmp_path / "runs.xlsx").returncode == 2
+    assert view("rows", REACT, "--output", tmp_path / "runs.xlsx").returncode == 2
     program = "import sys; sys.modules['pyarrow'] = None; from agenttrace_export.cli.main import main; main()"
     command = [sys.executable, "-c", program, "rows", REACT, "--output", tmp_path / "runs.parquet"]
     done = subprocess.run(command, capture_output=True, text=True)

@@ -1,6 +1,7 @@
 """More names than the output lists, and groups."""
 
 import json
+import pickle
 import tracemalloc
 from contextlib import closing
 from random import Random
@@ -49,13 +50,16 @@ def test_long_names_that_begin_alike_keep_a_row_each():
 
 
 def test_memory_does_not_grow_with_the_number_of_keys():
+    counting = CountingRules(by="key")
+    traces = [trace(key=f"k{n}", outcome="unfinished") for n in range(6000)]
+    # As workers send them. Tracing is slow, so it covers only the main process's share.
+    parts = [pickle.dumps(counting(traces[start : start + 50])) for start in range(0, 6000, 50)]
+
     def peak(keys):
-        counting = CountingRules(by="key")
         tracemalloc.start()
         with closing(Statistics(counting)) as statistics:
-            for start in range(0, keys, 50):
-                part = counting(trace(key=f"k{n}", outcome="unfinished") for n in range(start, start + 50))
-                statistics.merge(part)
+            for part in parts[: keys // 50]:
+                statistics.merge(pickle.loads(part))
             assert statistics.groups.left_out == keys - MAX_ROWS
         size = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
