@@ -14,7 +14,6 @@ import msgspec
 
 from agenttrace_export.formats.agenttrace import records
 from agenttrace_export.formats.agenttrace.nesting import Node
-from agenttrace_export.formats.agenttrace.nesting import trace_id_of as trace_id_of
 from agenttrace_export.formats.agenttrace.records import TOOL_CALLS, AgentTraceRecord
 from agenttrace_export.formats.base import span_finding
 from agenttrace_export.formats.content import finish_reason, put_content, text_message, was_cut
