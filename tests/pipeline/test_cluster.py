@@ -7,9 +7,7 @@ from contextlib import ExitStack, contextmanager
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from urllib.request import Request, urlopen
 
-import fsspec
 import pytest
-from distributed import Client
 
 from agenttrace_export import export
 from agenttrace_export.delivery.sending import NEVER_REACHED_SECONDS
@@ -34,6 +32,8 @@ from tests.support import (
 @pytest.fixture(scope="module")
 def s3():
     """The environment in which a bucket named `logs` exists, and a client for it."""
+    import fsspec
+
     port = free_port()
     options = {"endpoint_url": f"http://127.0.0.1:{port}", "key": "test", "secret": "test"}
     env = {f"FSSPEC_S3_{name.upper()}": value for name, value in options.items()}
@@ -45,24 +45,25 @@ def s3():
 
 @pytest.fixture(scope="module")
 def cluster(s3, tmp_path_factory):
-    """Its address, and a function that adds a worker. Starting one takes seconds, so the tests share it."""
+    """Its address and its two workers. Starting one takes seconds, so the tests share it."""
+    from distributed import Client
+
     port = free_port()
     address = f"tcp://127.0.0.1:{port}"
     local = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
     worker = [BIN / "dask", "worker", address, "--nthreads", 1, "--no-nanny", *local]
     with ExitStack() as stack:
         stack.enter_context(serving([BIN / "dask", "scheduler", "--port", port, *local], port))
+        commands = ([*worker, "--local-directory", tmp_path_factory.mktemp("dask")] for _ in range(2))
+        workers = [stack.enter_context(serving(command, env=os.environ | s3[0])) for command in commands]
+        with Client(address, set_as_default=False) as client:
+            client.wait_for_workers(2, timeout=60)
+        yield address, workers
 
-        def add_worker():
-            with Client(address, set_as_default=False) as client:
-                wanted = len(client.nthreads()) + 1
-                command = [*worker, "--local-directory", tmp_path_factory.mktemp("dask")]
-                process = stack.enter_context(serving(command, env=os.environ | s3[0]))
-                client.wait_for_workers(wanted, timeout=60)
-            return process
 
-        add_worker(), add_worker()
-        yield address, add_worker
+@pytest.fixture(scope="module")
+def big_spans(big_log):
+    return read_spans(big_log)
 
 
 @pytest.mark.parametrize("protocol", ["http"])
@@ -85,30 +86,15 @@ def test_input_and_spill_on_s3(s3, receiver):
 
 
 @pytest.mark.parametrize("protocol", ["grpc"])
-def test_a_cluster_gives_the_spans_and_views_of_a_local_run(cluster, s3, receiver, tmp_path):
+def test_a_cluster_gives_the_spans_and_views_of_a_local_run(cluster, s3, receiver, big_log, big_spans):
     env, store = s3
-    log = write_copies(tmp_path / "events-1.log", 120)
-    store.put_file(str(log), "logs/big/events-1.log")
+    store.put_file(str(big_log), "logs/big/events-1.log")
     remote = ["--scheduler", cluster[0], "--spill-dir", "s3://logs/spill", "s3://logs/big"]
     summary = json.loads(run("export", *to(receiver), "--json", *remote, env=env).stdout)
-    assert in_order(receiver.spans) == read_spans(log)
+    assert in_order(receiver.spans) == big_spans
     assert (summary["exit_code"], summary["spans_exported"]) == (0, len(receiver.spans))
-    assert run("stats", "--json", *remote, env=env).stdout == run("stats", "--json", log).stdout
+    assert run("stats", "--json", *remote, env=env).stdout == run("stats", "--json", big_log).stdout
     assert store.find("logs/spill") == []
-
-
-def test_a_worker_killed_in_mid_job_loses_no_span(cluster, tmp_path):
-    address, victim, log = cluster[0], cluster[1](), write_copies(tmp_path / "events-1.log", 250)
-    with Receiver(faults=[Fault(delay=1)] * 2) as receiver:
-        process = start(
-            "export", *to(receiver), "--json", "--scheduler", address, "--spill-dir", tmp_path / "spill", log
-        )
-        wait_until(lambda: len(receiver.requests) >= 2)
-        victim.kill()
-        summary = json.loads(process.communicate(timeout=120)[0])
-    expected = read_spans(log)
-    assert (summary["exit_code"], summary["spans_exported"]) == (0, len(expected))
-    assert in_order({(span.trace_id, span.span_id): span for span in receiver.spans}.values()) == expected
 
 
 @contextmanager
@@ -138,13 +124,12 @@ def with_an_outage(receiver, seconds):
     ended.set()
 
 
-def test_retry_for_holds_on_a_cluster_for_a_receiver_that_has_answered(cluster, tmp_path):
-    log = write_copies(tmp_path / "events-1.log", 120)
+def test_retry_for_holds_on_a_cluster_for_a_receiver_that_has_answered(cluster, tmp_path, big_log, big_spans):
     options = {"scheduler": cluster[0], "spill_dir": tmp_path / "spill", "batch_size": 10_000}
     with Receiver("http") as receiver, with_an_outage(receiver, 2 * NEVER_REACHED_SECONDS) as endpoint:
-        summary = export(log, protocol="http", endpoint=endpoint, **options)
+        summary = export(big_log, protocol="http", endpoint=endpoint, **options)
     assert (summary.exit_code, len(receiver.requests) > 2) == (0, True)
-    assert in_order(receiver.spans) == read_spans(log)
+    assert in_order(receiver.spans) == big_spans
 
 
 def test_a_refusal_on_a_cluster_is_counted(cluster, tmp_path):
@@ -154,6 +139,22 @@ def test_a_refusal_on_a_cluster_is_counted(cluster, tmp_path):
         )
     summary = json.loads(done.stdout)
     assert (done.returncode, summary["spans_unsent"], "no thanks" in summary["error"]) == (1, 74, True)
+
+
+def test_a_worker_killed_in_mid_job_loses_no_span(cluster, tmp_path):
+    """It comes last of those that use the cluster, which it leaves with one worker."""
+    address, (victim, _) = cluster
+    log = write_copies(tmp_path / "events-1.log", 250)
+    with Receiver(faults=[Fault(delay=1)] * 2) as receiver:
+        process = start(
+            "export", *to(receiver), "--json", "--scheduler", address, "--spill-dir", tmp_path / "spill", log
+        )
+        wait_until(lambda: len(receiver.requests) >= 2)
+        victim.kill()
+        summary = json.loads(process.communicate(timeout=120)[0])
+    expected = read_spans(log)
+    assert (summary["exit_code"], summary["spans_exported"]) == (0, len(expected))
+    assert in_order({(span.trace_id, span.span_id): span for span in receiver.spans}.values()) == expected
 
 
 @pytest.mark.parametrize(

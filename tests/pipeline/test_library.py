@@ -20,7 +20,6 @@ from tests.support import (
     spans_in,
     step,
     wait_until,
-    write_copies,
 )
 
 
@@ -33,7 +32,7 @@ def run_script(tmp_path, text, *arguments):
     return done.stdout
 
 
-def test_a_script_needs_no_main_guard_and_gets_no_side_effects(tmp_path, receiver):
+def test_a_script_needs_no_main_guard_and_gets_no_side_effects(tmp_path, receiver, big_log):
     script = """
 import sys
 from agenttrace_export import export
@@ -44,9 +43,8 @@ print(summary.traces, [name for name in sys.modules if name.startswith(unwanted)
 from opentelemetry import trace
 print(type(trace.get_tracer_provider()).__name__)
 """
-    log = write_copies(tmp_path / "a.log", 120)
     assert (
-        run_script(tmp_path, script, log, receiver.protocol, receiver.endpoint)
+        run_script(tmp_path, script, big_log, receiver.protocol, receiver.endpoint)
         == "once\n960 []\nProxyTracerProvider\n"
     )
 

@@ -1,6 +1,6 @@
 """Byte-level damage rarely makes valid JSON of the wrong shape, so this makes it on purpose."""
 
-import copy
+import pickle
 from random import Random
 
 import pytest
@@ -63,9 +63,9 @@ def one_run():
     "load", [one_run, lambda: load_events([FIXTURES / "agenttrace", FIXTURES / "formats"])]
 )
 def test_any_value_in_any_field_crashes_nothing(load, rounds=60):
-    random, original = Random(0), load()
+    random, original = Random(0), pickle.dumps(load())
     for _ in range(rounds):
-        records = copy.deepcopy(original)
+        records = pickle.loads(original)
         for holder, key in random.sample([slot for record in records for slot in slots(record)], 25):
             holder[key] = random.choice(ODD)
         cap = random.choice([16, 100, 65536])

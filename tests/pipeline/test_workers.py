@@ -2,12 +2,16 @@ import json
 import resource
 import signal
 import stat
+from contextlib import ExitStack, closing
+from functools import cache
+from types import SimpleNamespace
 
 import psutil
 import pytest
 
 from agenttrace_export import export
 from agenttrace_export.pipeline import passes, spill
+from agenttrace_export.pipeline.workers import WorkerPool
 from agenttrace_export.read import pieces
 from agenttrace_export.testing import Fault, Receiver
 from tests.benchmarks import untraced
@@ -26,17 +30,26 @@ from tests.support import (
 )
 
 
+@pytest.fixture(scope="module")
+def shared_pool():
+    """Gives a pool of any size that outlives the pass which uses it, since starting one is the main cost."""
+    with ExitStack() as stack:
+
+        @cache
+        def pool(size):
+            started = stack.enter_context(closing(WorkerPool(size)))
+            return SimpleNamespace(map=started.map, call=started.call, close=lambda: None)
+
+        yield pool
+
+
 @pytest.fixture
-def small_pieces(monkeypatch):
+def small_pieces(monkeypatch, shared_pool):
     """Makes a megabyte take the paths of a gigabyte."""
+    monkeypatch.setattr(passes, "WorkerPool", shared_pool)
     monkeypatch.setattr(pieces, "PIECE_BYTES", 70_000)
     monkeypatch.setattr(passes, "POOL_SPILL_BYTES", 0)
     monkeypatch.setattr(spill, "PARTITION_BYTES", 30_000)
-
-
-@pytest.fixture(scope="module")
-def big_log(tmp_path_factory):
-    return write_copies(tmp_path_factory.mktemp("big") / "events-1.log", 250)
 
 
 def exported(log, **options):
@@ -86,7 +99,7 @@ def test_one_big_file_is_shared_among_the_workers(big_log):
         json.loads(run("export", "--dry-run", "--json", "--workers", n, big_log).stdout) for n in (1, 2)
     )
     assert one == two
-    assert one["traces"] == 2000
+    assert one["traces"] == 960
 
 
 def test_a_killed_worker_is_an_error_and_leaves_no_spill(big_log, tmp_path):

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from agenttrace_export import assemble_traces, export, read_traces
 from agenttrace_export.model.content import mask_text
+from tests.policy.commands import run_here
 from tests.support import FIXTURES, FLINK, REACT, event, execution, read_spans, run, step, write_copies
 
 FAILURES = FLINK / "failures"
@@ -84,7 +85,7 @@ def test_filters_see_the_names_before_they_are_masked():
 def test_no_command_shows_a_hashed_key(command, secret):
     words = [*command, FAILURES, FLINK / "killed", "--capture-content"]
     keys = {trace.key for trace in read_traces([FAILURES, FLINK / "killed"])}
-    done = run(*words, "--hash-keys")
+    done = (run if command[0] == "export" else run_here)(*words, "--hash-keys")
     assert done.returncode == 0
     assert not [key for key in keys if key in done.stdout + done.stderr]
     assert command[0] == "stats" or hashed("order-2099")[:12] in done.stdout
@@ -227,8 +228,8 @@ def test_a_cut_message_keeps_its_question_and_no_part_of_a_secret(cap):
 
 def test_fragments_that_are_left_out_are_not_counted_as_runs():
     log = FLINK / "release-0.3.1-overlap"
-    assert "the input holds 24" in run("stats", "--outcome", "failed", log).stderr
-    document = json.loads(run("stats", "--json", "--sample", "10%", log).stdout)
+    assert "the input holds 24" in run_here("stats", "--outcome", "failed", log).stderr
+    document = json.loads(run_here("stats", "--json", "--sample", "10%", log).stdout)
     assert document["runs"]["runs"] + document["runs_sampled_out"] == 24
 
 

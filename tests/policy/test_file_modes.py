@@ -7,6 +7,7 @@ from contextlib import closing
 import pytest
 
 from agenttrace_export.files.output import OutputFile
+from tests.policy.commands import run_here
 from tests.support import execution, run, write_log
 
 
@@ -53,8 +54,8 @@ def test_a_file_that_exists_keeps_its_mode(tmp_path, mode, append):
 
 
 @pytest.mark.parametrize("command", ["export", "report", "rows"])
-@pytest.mark.parametrize("mode", [0o600, 0o644])
-def test_every_command_follows_the_logs_that_it_finds_in_a_directory(tmp_path, command, mode):
+@pytest.mark.parametrize(("mode", "runner"), [(0o600, run), (0o644, run_here)])
+def test_every_command_follows_the_logs_that_it_finds_in_a_directory(tmp_path, command, mode, runner):
     write_log(tmp_path / "events-1.log", execution("a", 0, 1)).chmod(mode)
-    assert run(command, tmp_path, "--output", tmp_path / "out.jsonl").returncode == 0
+    assert runner(command, tmp_path, "--output", tmp_path / "out.jsonl").returncode == 0
     assert stat.S_IMODE((tmp_path / "out.jsonl").stat().st_mode) == mode

@@ -6,6 +6,7 @@ import re
 import pytest
 
 from agenttrace_export import assemble_traces
+from tests.policy.commands import run_here
 from tests.policy.markers import MARKER, fields_in, planted
 from tests.support import at, run, write_log
 
@@ -46,8 +47,8 @@ def shown_by(tmp_path_factory):
     for number, records in enumerate(planted()[0]):
         write_log(folder / f"{number}.jsonl", records)
 
-    def fields(command, *flags):
-        done = run(*COMMANDS[command], folder, "--verbose", *flags, env={"COLUMNS": "1000"})
+    def fields(command, *flags, runner=run_here):
+        done = runner(*COMMANDS[command], folder, "--verbose", *flags, env={"COLUMNS": "1000"})
         # A file of spare copies may hold nothing but broken records.
         assert done.returncode == 0 or "every record is malformed" in done.stderr, done.stderr[-500:]
         return fields_in(done.stdout + done.stderr)
@@ -61,7 +62,7 @@ def content_among(fields):
 
 @pytest.mark.parametrize("command", COMMANDS)
 def test_no_command_shows_content_unasked(command, shown_by):
-    fields = shown_by(command)
+    fields = shown_by(command, runner=run)
     assert fields
     assert content_among(fields) == []
 
