@@ -74,7 +74,7 @@ def test_the_order_alone_places_outputs_that_repeat_nothing(gap_ms, blocking):
 
 @pytest.mark.parametrize(
     ("gap_ms", "blocking", "expected"),
-    [(300, False, (795, 20, 0, 0)), (1500, True, (801, 15, 1, 0)), (10, False, (578, 233, 33, 24))],
+    [(300, False, (795, 20, 0, 0)), (1500, True, (801, 15, 0, 0)), (10, False, (578, 233, 0, 24))],
     ids=["busy", "blocking", "overloaded"],
 )
 def test_silent_actions_misplace_some_outputs_that_repeat_nothing(gap_ms, blocking, expected):
@@ -93,6 +93,21 @@ def test_silent_actions_misplace_some_outputs_that_repeat_nothing(gap_ms, blocki
                 found["fragment" if placed is None else "right" if placed == owner else "wrong"] += 1
                 found["unmarked"] += placed not in (None, owner) and not inferred
     assert (found["right"], found["wrong"], found["unmarked"], found["fragment"]) == expected
+
+
+@pytest.mark.parametrize(
+    "messages",
+    [
+        [("user", "Where is my blue garden parasol?"), ("system", "Be brief.")],
+        [("system", "This is about order 4712."), ("user", "Write a reply.")],
+        [("user", "Order 4712 is late."), ("assistant", "Dear customer,")],
+    ],
+    ids=["instruction last", "id in the instruction", "reply begun"],
+)
+def test_a_prompt_finds_its_run_by_any_of_its_messages(messages):
+    dropped, kept = "Unsubscribe me from order 4711", "Where is my blue garden parasol? It is order 4712"
+    payload = {"model": "clerk", "messages": [{"role": role, "content": text} for role, text in messages]}
+    assert linked([given(0, dropped), given(1, kept), logged("_chat_request_event", 2, payload)])[-1] == kept
 
 
 @LOADS

@@ -43,10 +43,8 @@ def digests_of(event_type: str, payload: dict[str, Any], redact: Patterns) -> Di
     if event_type == records.TOOL_REQUEST:
         return _of_tool_calls(payload, redact)
     if event_type == records.CHAT_REQUEST:
-        # Earlier messages are instructions, or recall other runs.
-        asked = as_object((as_list(payload.get("messages")) or [{}])[-1])
-        said = [asked.get("content"), messages.extra_args(asked), payload.get("prompt_args")]
-    elif event_type == records.CHAT_RESPONSE:
+        return _of_prompt(payload, redact)
+    if event_type == records.CHAT_RESPONSE:
         said = [as_object(payload.get("response")).get("content")]
     elif event_type == records.TOOL_RESPONSE:
         said = [payload.get("responses")]
@@ -77,7 +75,7 @@ def _text_of(values: list[Any], redact: Patterns) -> str:
     return " ".join(texts)[:_MOST_CHARACTERS]
 
 
-# A prompt or an output often repeats the event before it.
+# Instructions come again in every request, and a prompt or an output often repeats the event before it.
 @lru_cache(maxsize=256)
 def _of_text(text: str) -> Digests:
     if text.isascii():
@@ -100,6 +98,19 @@ def _shape(word: bytes, words: list[bytes]) -> int:
     if (at := words.index(word)) and words[at - 1].isalpha():
         return crc32(words[at - 1])
     return len(word) if len(word) >= _LEAST_SHAPELY_DIGITS else 0
+
+
+def _of_prompt(payload: dict[str, Any], redact: Patterns) -> Digests:
+    """The words of the last message that is no instruction, and the ids of them all."""
+    sent = [*map(as_object, as_list(payload.get("messages")))] or [{}]
+    asked = next((each for each in sent[::-1] if each.get("role") not in ("system", "SYSTEM")), sent[-1])
+    said = [asked.get("content"), messages.extra_args(asked), payload.get("prompt_args")]
+    digests = _of_text(_text_of(said, redact))
+    for other in sent:
+        if other is not asked and len(digests.ids) < _MOST_IDS:
+            ids = _of_text(_text_of([other.get("content"), messages.extra_args(other)], redact)).ids
+            digests = Digests(digests.words, dict.fromkeys(ids, 0) | digests.ids) if ids else digests
+    return digests
 
 
 def _of_tool_calls(payload: dict[str, Any], redact: Patterns) -> Digests:

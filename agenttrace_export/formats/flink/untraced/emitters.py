@@ -69,6 +69,8 @@ class Emitters(Struct, gc=False):
     """The run whose action emitted the record before, and so may have emitted the next one too."""
     silent: list[str] = []
     """The last runs whose action let its turn pass."""
+    order_in_doubt: bool = False
+    """A link was a guess, so the queue may be out of step until the subtask pauses with nothing to do."""
 
     def queue(self, runs: OpenRuns, run: OpenRun, trigger: str, words: bytes) -> None:
         """An event of this run sets off an action."""
@@ -82,6 +84,7 @@ class Emitters(Struct, gc=False):
         """The next record, which comes after this pause, is not from the action that emitted the last."""
         if pause_ns > _PAUSE_NS:
             self.idle_ns += pause_ns
+            self.order_in_doubt &= bool(runs.queue)
         if self.emitting and (run := runs.by_id.get(self.emitting)) and run.last_action:
             self._note_habit(run.last_action, _NOTHING)
         self.emitting = None
@@ -113,6 +116,7 @@ class Emitters(Struct, gc=False):
         if queued or run.id != self.emitting:
             self.end_action(runs)
             inferred |= not queued
+        self.order_in_doubt |= inferred
         if queued:
             while (first := next(iter(runs.queue))).queued[0] is not action or action.ahead:
                 self._pass_turn(runs, first)
@@ -121,7 +125,7 @@ class Emitters(Struct, gc=False):
         action.emitted += 1
         action.trigger = f"{kind} {min(action.emitted, 8)}"
         action.used = action.words and (action.used + digests.words)[-len(action.words) * 2 :]
-        return run, inferred
+        return run, inferred or (self.order_in_doubt and run.ids.keys().isdisjoint(ids))
 
     def _next_in_queue(self, runs: OpenRuns, kind: str, ids: dict[int, int]) -> Action | None:
         """The quick answer, for an action that always emits such an event and has no rival."""
