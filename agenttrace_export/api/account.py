@@ -46,9 +46,9 @@ class Account:
     due_ns: int = NEVER
     """When another pass will have work, even if no file changes."""
     committed: bool = False
-    """Whether the state has moved on past all of the above."""
+    """Whether the progress was stored, so that no later pass reads the same records again."""
     due: int = 0
-    """The spans that the destination did not have. The next three are about those."""
+    """How many spans the destination did not have. `tally` and `period` are about those."""
     tally: DeliveryTally = field(default_factory=DeliveryTally)
     period: tuple[int, int] | None = None
     notices: list[str] = field(default_factory=list)

@@ -20,17 +20,15 @@ class EncodedPartition(Struct):
     """Each trace's origin, id, start, end and spans, and what it was built from. Tuples pickle fastest."""
     tally: DeliveryTally
     """What the worker sent itself."""
-    spans_taken: int = 0
-    """How many spans the worker took out of the traces, to send them or to drop them."""
 
 
 class EncodingConsumer(Struct, frozen=True):
     settings: Settings
     time_shift_ns: int
-    returns_spans: bool = True
-    sends: bool = False
+    on_cluster: bool
+    sends: bool
     """Deliver from the worker."""
-    reached: bool = False
+    reached: bool
     """Whether the receiver has answered any worker."""
 
     def __call__(self, runs: Iterator[Run]) -> EncodedPartition:
@@ -47,10 +45,9 @@ class EncodingConsumer(Struct, frozen=True):
         partition = EncodedPartition(traces, DeliveryTally(reached=self.reached))
         if self.sends and traces:
             self._send(partition)
-        if not self.returns_spans:
-            for *_, spans, _ in traces:
-                partition.spans_taken += len(spans)
-                spans.clear()
+        for *_, spans, _ in traces if self.on_cluster else ():
+            # The main process only counts them, so their bytes need not cross the network.
+            spans[:] = [b""] * len(spans)
         return partition
 
     def _send(self, partition: EncodedPartition) -> None:

@@ -64,7 +64,7 @@ class IncrementalPass:
         self._matcher = FileMatcher(progress.logs, sightings, options.input.encoding)
         self._matcher.examine(self._files)
         first_free, retry = progress.coverage.next_number, self._export.retry_faulty
-        self.plan = plan = plan_reading(
+        self._plan = plan = plan_reading(
             progress.logs, first_free, self._files, sightings, inputs.owns, retry_faulty=retry
         )
         # A listing may miss a file that is renamed meanwhile, and a sound log would then seem lost or new.
@@ -88,8 +88,8 @@ class IncrementalPass:
 
     def _is_ours(self, note: RunNote) -> bool:
         """The run of another command is left to it, unless nothing remains of that command's log."""
-        logs = [self.plan.logs[number] for number in note.logs if number in self.plan.logs]
-        is_read = any(log.number in self.plan.held or self._inputs.owns(log) for log in logs)
+        logs = [self._plan.logs[number] for number in note.logs if number in self._plan.logs]
+        is_read = any(log.number in self._plan.held or self._inputs.owns(log) for log in logs)
         return is_read or all(map(self._inputs.may_adopt, logs))
 
     def run(self, next_consumer: Callable[[], Consumer[T]]) -> Generator[T, None, None]:
@@ -104,21 +104,21 @@ class IncrementalPass:
             self.the_pass.close()
 
     def count_reading(self) -> None:
-        """Bring the account up to date. Its counts of runs always are."""
+        """Add to the account what has been read. The counts of runs go there as they change."""
         account = self._account
         account.add_reading(self.the_pass)
-        account.newest_record_ns = max((log.logged_ns for log in self.plan.logs.values()), default=0)
+        account.newest_record_ns = max((log.logged_ns for log in self._plan.logs.values()), default=0)
         account.why_no_run = account.why_no_run and self._why_no_run()
 
     def _why_no_run(self) -> str | None:
         if self._account.counts.found_any:
             return None
-        read_nothing = self.plan.present and not self.plan.unread
+        read_nothing = self._plan.present and not self._plan.unread
         return (read_nothing and self._progress.coverage.why_no_run) or self.the_pass.why_no_run()
 
     def _read(self) -> BuildRules:
         """Fill the spill with the records of every run that is to be built, and say how to build them."""
-        plan, progress = self.plan, self._progress
+        plan, progress = self._plan, self._progress
         lines_read = {number: log.lines for number, log in plan.logs.items() if log.bookmark}
         touched = self._go_on() if progress.covers_selection else None
         keeping = KeepRules(self._wait_ns, self._postponed)
@@ -143,7 +143,7 @@ class IncrementalPass:
 
     def _go_on(self) -> dict[bytes, int] | None:
         """Read what is new. Returns how many records each earlier run gains, or None to start over."""
-        plan, progress, the_pass = self.plan, self._progress, self.the_pass
+        plan, progress, the_pass = self._plan, self._progress, self.the_pass
         resumed = {number for number in plan.unread if plan.logs[number].bookmark}
         self._scan(plan.unread, from_start=False)
         saved, known = {}, progress.stream_keys() if the_pass.streams else []
@@ -168,7 +168,7 @@ class IncrementalPass:
 
     def _start_over(self, lines_read: dict[int, int]) -> KeepRules:
         """Read every log from its beginning. `lines_read` says how far earlier passes had read each."""
-        plan, self._read_again = self.plan, True
+        plan, self._read_again = self._plan, True
         self.the_pass.close()
         self.the_pass = Pass(self.the_pass.discovery, self._options, self._observer)
         self._scan(list(plan.present), from_start=True)
@@ -191,7 +191,7 @@ class IncrementalPass:
         return KeepRules(self._wait_ns, (), old_lines, oldest_open_ns)
 
     def _scan(self, numbers: list[int], *, from_start: bool) -> None:
-        plan, scanned = self.plan, self.the_pass.scanned
+        plan, scanned = self._plan, self.the_pass.scanned
         self.the_pass.scan([plan.source_of(number, from_start=from_start) for number in numbers])
         for number in numbers:
             log = plan.logs[number]
@@ -209,8 +209,8 @@ class IncrementalPass:
 
     def _torn(self) -> Iterator[int]:
         """The logs whose half-written last record nobody seems to be writing any more."""
-        for number, file in self.plan.present.items():
-            if (log := self.plan.logs[number]).has_unreported_tail:
+        for number, file in self._plan.present.items():
+            if (log := self._plan.logs[number]).has_unreported_tail:
                 # A writer keeps a renamed file open only until it is told, and compressing takes little time.
                 wait_ns = COPYING_NS if log.renamed or sounds_compressed(log.name) else self._wait_ns
                 due_ns = 0 if file.ended else self._clock_of(log).quiet_since_ns + wait_ns
@@ -296,7 +296,7 @@ class IncrementalPass:
 
     def _note_sightings(self) -> None:
         """Before anything is sent, note what was read, so that it cannot vanish unseen if this pass fails."""
-        plan, periods = self.plan, self.the_pass.scanned.periods
+        plan, periods = self._plan, self.the_pass.scanned.periods
         logs = [plan.logs[number] for number in plan.unread if number in periods]
         new = [Sighting(log.name, log.location, log.root, log.bookmark) for log in logs if log.bookmark]
         renewed = {each for log in logs if log.bookmark for each in plan.present[log.number].sightings}
@@ -306,7 +306,7 @@ class IncrementalPass:
 
     def _take(self, built: Built) -> None:
         """Count the runs of one partition, and set their notes aside."""
-        plan, notes = self.plan, built.notes
+        plan, notes = self._plan, built.notes
         for place, (note, kept) in enumerate(notes):
             if kept:
                 kept.sections = {section: self.the_pass.scanned.starts[section] for section in kept.sections}
@@ -344,13 +344,13 @@ class IncrementalPass:
 
     def _remove_from_counts(self, earlier: RunNote) -> None:
         """Take a run that was closed, and is built again, out of the counts of its log."""
-        home = self.plan.logs.get(earlier.logs[-1])
-        if home and not (self._read_again and home.number in self.plan.held):
+        home = self._plan.logs.get(earlier.logs[-1])
+        if home and not (self._read_again and home.number in self._plan.held):
             home.counts -= earlier.counts
-            self._account.counts -= earlier.counts if home.number in self.plan.held else TraceCounts()
+            self._account.counts -= earlier.counts if home.number in self._plan.held else TraceCounts()
 
     def commit(self) -> None:
-        progress, plan, retention_seconds = self._progress, self.plan, self._export.retention_seconds
+        progress, plan, retention_seconds = self._progress, self._plan, self._export.retention_seconds
         self._ledger.mark_changes_reported()
         progress.coverage.why_no_run = self._why_no_run()
         others = [each for each in progress.sightings if not self._inputs.owns(each)]
@@ -365,7 +365,7 @@ class IncrementalPass:
 
     def _first_records(self) -> Iterator[Sighting]:
         """A log whose first record is half written has no bookmark to be known by."""
-        for number, file in self.plan.present.items():
-            log = self.plan.logs[number]
+        for number, file in self._plan.present.items():
+            log = self._plan.logs[number]
             if log.has_unreported_tail and not log.lines and (end := self._matcher.end_of(file.source)):
                 yield Sighting(log.name, log.location, log.root, end)

@@ -139,14 +139,13 @@ class Export(ABC):
     def _consumer(self) -> EncodingConsumer:
         plan, reached = self.plan, self.account.tally.reached
         sends = plan.on_cluster and not (plan.dry_run or self.gave_up)
-        return EncodingConsumer(plan.settings, plan.time_shift_ns, not plan.on_cluster, sends, reached)
+        return EncodingConsumer(plan.settings, plan.time_shift_ns, plan.on_cluster, sends, reached)
 
     def _take(self, partition: EncodedPartition) -> None:
         account, due = self.account, []
         account.tally.add(partition.tally)
-        account.due += partition.spans_taken
         for origin, _, start_ns, end_ns, spans, _ in partition.traces:
-            if spans or partition.spans_taken:
+            if spans:
                 account.due += len(spans)
                 account.period = widened(account.period, start_ns, end_ns)
                 due.append((origin, spans))
