@@ -12,7 +12,7 @@ import pytest
 
 from agenttrace_export import export
 from agenttrace_export.testing import Fault, Receiver
-from tests.stats.runs import view
+from tests.commands import run_here
 from tests.support import (
     COMMAND,
     FIXTURES,
@@ -197,7 +197,7 @@ def test_no_output_overwrites_an_input_the_ledger_or_another_output(tmp_path, mo
     os.link("log", "hard-link")
     before = {path.name: path.read_bytes() for path in tmp_path.iterdir()}
     needs_a_process = any(word in arguments for word in ("$", "<", ">", "--log", "--follow"))
-    assert (in_shell(arguments) if needs_a_process else view(*arguments.split())).returncode == 2
+    assert (in_shell(arguments) if needs_a_process else run_here(*arguments.split())).returncode == 2
     assert {path.name: path.read_bytes() for path in tmp_path.iterdir()} == before
 
 

@@ -2,7 +2,7 @@
 
 import shlex
 
-from tests.stats.runs import view
+from tests.commands import run_here
 from tests.support import FLINK, REACT, REACT_SPANS, run, to
 
 
@@ -30,7 +30,7 @@ def test_each_code_takes_one_line_unless_all_are_asked_for(tmp_path):
     (line,) = run("stats", log).stderr.splitlines()
     assert line.startswith(f"{log}:1: MALFORMED_RECORD: ")
     assert line.endswith("(and 29 more; --verbose lists them)")
-    assert len(view("stats", "--verbose", log).stderr.splitlines()) == 30
+    assert len(run_here("stats", "--verbose", log).stderr.splitlines()) == 30
 
 
 def test_each_exit_code_has_its_meaning(tmp_path):

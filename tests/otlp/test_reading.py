@@ -10,10 +10,10 @@ from hypothesis import given
 from agenttrace_export import export, read_traces
 from agenttrace_export.otlp.encode import to_json
 from agenttrace_export.testing import Receiver, decode_request
+from tests.commands import run_here
 from tests.otlp.handmade import TRACE_ID, assemble, pairs, request, span
 from tests.otlp.spans import origins, request_of, spans, trace_of
 from tests.pipeline.test_odd_values import ODD, slots
-from tests.stats.runs import view
 from tests.support import FIXTURES, FLINK, read_spans, send, write_log
 
 OTLP = FIXTURES / "otlp"
@@ -134,7 +134,7 @@ def test_a_broken_span_costs_only_itself(fault, words, tmp_path):
     ids=str,
 )
 def test_a_file_with_no_spans_says_why(line, words, tmp_path):
-    done = view("show", write_log(tmp_path / "a.jsonl", [line]))
+    done = run_here("show", write_log(tmp_path / "a.jsonl", [line]))
     assert done.returncode == 4
     assert words in done.stderr and "init()" not in done.stderr
 

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from agenttrace_export import read_traces
 from agenttrace_export.model import attributes
 from agenttrace_export.otlp.allowed import ALLOWED
+from tests.commands import run_here
 from tests.otlp.handmade import assemble, pairs, request, span
-from tests.stats.runs import view
 from tests.support import FIXTURES, read_spans, run
 
 OTLP = FIXTURES / "otlp"
@@ -23,7 +23,7 @@ def numbers(trace):
 
 @pytest.mark.parametrize("folder", ["langchain", "pydantic-ai"])
 def test_stats_agree_with_what_the_model_counted(folder):
-    stats = json.loads(view("stats", "--json", OTLP / folder).stdout)
+    stats = json.loads(run_here("stats", "--json", OTLP / folder).stdout)
     runs = stats["runs"]
     assert (runs["model_calls"], runs["input_tokens"], runs["output_tokens"]) == (3, 320, 36)
     assert runs["outcomes"] == {"completed": 1, "recovered": 0, "failed": 1, "unfinished": 0}
@@ -35,7 +35,7 @@ def test_stats_agree_with_what_the_model_counted(folder):
 
 @pytest.mark.parametrize("command", [["show"], ["report", "--output", "-"]], ids=str)
 def test_content_is_shown_only_on_request_and_the_user_is_told(command):
-    without, captured = run(*command, OTLP), view(*command, OTLP, "--capture-content")
+    without, captured = run(*command, OTLP), run_here(*command, OTLP, "--capture-content")
     assert without.returncode == captured.returncode == 0
     assert "P-101" not in without.stdout
     assert without.stderr.count("--capture-content keeps them") == 1

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from agenttrace_export import assemble_traces, export, read_traces
 from agenttrace_export.model.content import mask_text
-from tests.policy.commands import run_here
+from tests.commands import run_here
 from tests.support import FIXTURES, FLINK, REACT, event, execution, read_spans, run, step, write_copies
 
 FAILURES = FLINK / "failures"

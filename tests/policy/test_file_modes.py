@@ -7,7 +7,7 @@ from contextlib import closing
 import pytest
 
 from agenttrace_export.files.output import OutputFile
-from tests.policy.commands import run_here
+from tests.commands import run_here
 from tests.support import execution, run, write_log
 
 

@@ -6,7 +6,7 @@ import re
 import pytest
 
 from agenttrace_export import assemble_traces
-from tests.policy.commands import run_here
+from tests.commands import run_here
 from tests.policy.markers import MARKER, fields_in, planted
 from tests.support import at, run, write_log
 

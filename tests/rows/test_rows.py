@@ -12,8 +12,9 @@ import pytest
 
 from agenttrace_export import read_rows, read_traces
 from agenttrace_export.api.rows import COLUMNS
+from tests.commands import run_here
 from tests.otlp.handmade import pairs, request, span
-from tests.stats.runs import logged_run, stats, view
+from tests.stats.runs import logged_run, stats
 from tests.support import FIXTURES, FLINK, REACT, ROOT, run, write_log
 
 FAILURES = FLINK / "failures"
@@ -153,7 +154,7 @@ def test_printed_rows_hold_nothing_that_a_terminal_acts_on(tmp_path):
 def test_no_csv_cell_is_a_formula(tmp_path):
     keys = ["=1+1", " @SUM(A1)", "-2", "\t=1", 'a";=1\n,=2']
     spans = [span(n, None, {"session.id": key}, traceId=f"{n:032x}") for n, key in enumerate(keys, 1)]
-    view("rows", write_log(tmp_path / "a.log", [request(*spans)]), "--output", tmp_path / "runs.CSV")
+    run_here("rows", write_log(tmp_path / "a.log", [request(*spans)]), "--output", tmp_path / "runs.CSV")
     with (tmp_path / "runs.CSV").open(newline="") as file:
         rows = list(csv.DictReader(file))
     assert {row["key"] for row in rows} == {"'" + key for key in keys[:-1]} | {keys[-1]}
@@ -164,7 +165,7 @@ def test_no_csv_cell_is_a_formula(tmp_path):
 
 @pytest.mark.parametrize("key", [[], ["--key", "none"]], ids=["some", "none"])
 def test_parquet_is_typed_whatever_the_rows_hold(key, tmp_path):
-    assert view("rows", REACT, *key, "--output", tmp_path / "runs.parquet").returncode == 0
+    assert run_here("rows", REACT, *key, "--output", tmp_path / "runs.parquet").returncode == 0
     table = pyarrow.parquet.read_table(tmp_path / "runs.parquet")
     types = [str(table.schema.field(name).type) for name in ("start", "cost_usd", "input_tokens", "error")]
     assert types == ["timestamp[us, tz=UTC]", "double", "int64", "string"]
@@ -173,7 +174,7 @@ def test_parquet_is_typed_whatever_the_rows_hold(key, tmp_path):
 
 
 def test_a_file_that_cannot_be_made_is_refused_and_not_left_behind(tmp_path):
-    assert view("rows", REACT, "--output", tmp_path / "runs.xlsx").returncode == 2
+    assert run_here("rows", REACT, "--output", tmp_path / "runs.xlsx").returncode == 2
     program = "import sys; sys.modules['pyarrow'] = None; from agenttrace_export.cli.main import main; main()"
     command = [sys.executable, "-c", program, "rows", REACT, "--output", tmp_path / "runs.parquet"]
     done = subprocess.run(command, capture_output=True, text=True)
@@ -183,7 +184,7 @@ def test_a_file_that_cannot_be_made_is_refused_and_not_left_behind(tmp_path):
 @pytest.mark.parametrize("name", ["calls.csv", "calls.jsonl", "calls.parquet"])
 def test_a_full_disk_is_no_crash(tmp_path, name):
     (output := tmp_path / name).symlink_to("/dev/full")
-    done = view("rows", "-q", REACT, FAILURES, "--of", "calls", "--capture-content", "--output", output)
+    done = run_here("rows", "-q", REACT, FAILURES, "--of", "calls", "--capture-content", "--output", output)
     assert (done.returncode, done.stderr) == (1, f"Error: cannot write {output}: No space left on device\n")
 
 

@@ -1,39 +1,15 @@
 """Made-up runs, as records and as traces, and the numbers of `stats --json`."""
 
 import json
-from pathlib import Path
-from tempfile import TemporaryDirectory
-from types import SimpleNamespace
-
-import click
-from click.testing import CliRunner
 
 from agenttrace_export import Span, Trace
-from agenttrace_export.cli import export, report, rows, show
-from agenttrace_export.cli import stats as stats_command
 from agenttrace_export.model.trace import Origin
+from tests.commands import run_here
 from tests.support import EPOCH_NS, event, execution, step
-
-_COMMANDS = click.Group(
-    commands=[show.command, stats_command.command, report.command, rows.command, export.command]
-)
-
-
-def view(*arguments):
-    """Run a command in this process, which is far cheaper than the installed one.
-
-    Its standard output has no file descriptor here, so what goes to `--output -` takes a way round by a file.
-    """
-    with TemporaryDirectory() as folder:
-        output = Path(folder, "output")
-        words = [str(output if word == "-" else word) for word in arguments]
-        done = CliRunner().invoke(_COMMANDS, words, catch_exceptions=False)
-        written = output.read_text("utf-8") if output.exists() else ""
-    return SimpleNamespace(returncode=done.exit_code, stdout=done.stdout + written, stderr=done.stderr)
 
 
 def stats(*arguments):
-    return json.loads(view("stats", "--json", *arguments).stdout)
+    return json.loads(run_here("stats", "--json", *arguments).stdout)
 
 
 def logged_run(

@@ -3,7 +3,8 @@ import json
 import pytest
 
 from agenttrace_export.stats.baseline import MEASURES, read_baseline
-from tests.stats.runs import logged_run, stats, view
+from tests.commands import run_here
+from tests.stats.runs import logged_run, stats
 from tests.support import FIXTURES, FLINK, REACT, execution, step, write_log
 
 SAVED = FIXTURES / "baselines"
@@ -18,7 +19,7 @@ def write_runs(path, number=4, last=None, **fields):
 @pytest.fixture(scope="module")
 def baseline(tmp_path_factory):
     folder = tmp_path_factory.mktemp("baseline")
-    saved = view("stats", "--json", *PRICE, write_runs(folder / "a.log")).stdout
+    saved = run_here("stats", "--json", *PRICE, write_runs(folder / "a.log")).stdout
     (folder / "main.json").write_text(saved, "utf-8")
     return folder / "main.json"
 
@@ -56,7 +57,7 @@ def baseline(tmp_path_factory):
 )
 def test_the_gate_names_what_got_worse_and_nothing_else(baseline, tmp_path, change, named):
     log = write_runs(tmp_path / "a.log", **change)
-    done = view("stats", "-q", log, *PRICE, "--baseline", baseline, "--max-regression", "20%")
+    done = run_here("stats", "-q", log, *PRICE, "--baseline", baseline, "--max-regression", "20%")
     assert (done.returncode, done.stderr.count(" from ")) == (3 if named else 0, len(named))
     assert all(words in done.stderr for words in named)
     assert "Against the baseline" in done.stdout
@@ -81,15 +82,16 @@ def test_a_limit_may_pass_100_percent_but_needs_its_sign(baseline, tmp_path):
     codes = {"150%": 0, "149.5%": 3, "0.2": 3, "20": 2}
     for limit, code in codes.items():
         assert (
-            view("stats", log, *PRICE, "--baseline", baseline, "--max-regression", limit).returncode == code
+            run_here("stats", log, *PRICE, "--baseline", baseline, "--max-regression", limit).returncode
+            == code
         )
-    assert view("stats", log, "--max-regression", "20%").returncode == 2
+    assert run_here("stats", log, "--max-regression", "20%").returncode == 2
 
 
 def test_a_model_that_gains_a_price_is_no_regression(tmp_path):
     log = write_runs(tmp_path / "a.log", last={"model": "other"})
     (saved := tmp_path / "b.json").write_text(json.dumps(stats(log, "--price", "other=1,1")))
-    done = view("stats", log, "--price", "*=1,1", "--baseline", saved, "--max-regression", "0%")
+    done = run_here("stats", log, "--price", "*=1,1", "--baseline", saved, "--max-regression", "0%")
     assert (done.returncode, "could not judge cost per run" in done.stderr) == (0, True)
 
 
@@ -110,7 +112,7 @@ def test_a_partial_sum_is_no_improvement_and_a_model_with_no_price_fails_the_gat
     assert {change["measure"] for change in overall if change["growth"] is None} == measures
     assert (found["exit_code"], len(found["gates_unmeasured"])) == (code, len(measures))
     assert "could not judge cost per run" in found["gates_unmeasured"][-1]
-    [row] = [line for line in view("stats", *flags).stdout.splitlines() if "all runs: cost" in line]
+    [row] = [line for line in run_here("stats", *flags).stdout.splitlines() if "all runs: cost" in line]
     assert "≥$0.0015" in row and "%" not in row
 
 
@@ -147,11 +149,11 @@ def test_a_log_that_may_hide_calls_shows_no_improvement_and_warns(tmp_path, fact
         tmp_path / "b.json", stats(HIDING, *PRICE), factor, model_calls_may_be_missing=baseline_hides
     )
     flags = HIDING, *PRICE, "--baseline", saved
-    done = view("stats", *flags, "--max-regression", "20%")
+    done = run_here("stats", *flags, "--max-regression", "20%")
     assert (done.returncode, done.stderr.count("per run: model calls may be missing")) == (0, 3)
     before, *rest = overall_row(done.stdout, "model calls")
     assert (before.startswith("≥"), rest) == (baseline_hides, ["≥1.33", "-"])
-    page = view("report", "--output", "-", *flags).stdout
+    page = run_here("report", "--output", "-", *flags).stdout
     assert "<td>≥1.33</td>" in page and 'class="better"' not in page
 
 
@@ -174,7 +176,7 @@ def test_a_lower_bound_of_calls_that_is_over_the_limit_is_a_regression(tmp_path,
 def test_a_baseline_that_may_hide_calls_shows_no_regression(tmp_path, stored, factor, limit, code, unjudged):
     found = json.loads((SAVED / stored / "failures.json").read_bytes())
     saved = resaved(tmp_path / "b.json", found, factor, model_calls_may_be_missing=True)
-    done = view("stats", FLINK / "failures", *PRICE, "--baseline", saved, "--max-regression", limit)
+    done = run_here("stats", FLINK / "failures", *PRICE, "--baseline", saved, "--max-regression", limit)
     assert (done.returncode, " went from " in done.stderr) == (code, False)
     assert done.stderr.count("in the baseline, model calls may be missing") == unjudged
     expected = ["≥1", "2", "-"] if factor < 1 else ["≥4", "2", "≤-50.0%", "better"]
@@ -196,12 +198,12 @@ def test_names_that_a_baseline_has_no_room_for_are_said_to_go_unjudged(tmp_path)
         tmp_path / "a.log", [r for n in range(1001) for r in execution(f"t{n}", 0, 1, kind="tool")]
     )
     (saved := tmp_path / "b.json").write_text(json.dumps(stats(log)))
-    done = view("stats", "-q", log, "--baseline", saved, "--max-regression", "0%")
+    done = run_here("stats", "-q", log, "--baseline", saved, "--max-regression", "0%")
     assert (done.returncode, "could not judge tools beyond the 1,000" in done.stderr) == (0, True)
 
 
 def test_an_empty_selection_fails_the_gate(baseline):
-    done = view("stats", REACT, "--agent", "nobody", "--baseline", baseline, "--max-regression", "0%")
+    done = run_here("stats", REACT, "--agent", "nobody", "--baseline", baseline, "--max-regression", "0%")
     assert (done.returncode, "--max-regression had nothing to measure" in done.stderr) == (3, True)
 
 
@@ -217,7 +219,7 @@ def test_a_log_is_no_worse_than_its_baseline_of_format_1(name):
 
 def test_a_baseline_of_format_1_can_fail_a_log():
     flags = "--baseline", SAVED / "format-1" / "python-react.json", "--max-regression", "20%"
-    done = view("stats", FLINK / "killed", *flags)
+    done = run_here("stats", FLINK / "killed", *flags)
     assert (done.returncode, "failure rate of all runs went from 0% to 40.0%" in done.stderr) == (3, True)
 
 
@@ -242,7 +244,7 @@ def test_a_baseline_as_powershell_and_editors_save_it(baseline, tmp_path, encodi
 def test_a_baseline_that_is_none_is_refused_before_the_log_is_read(tmp_path, text, cause):
     if text is not None:
         (tmp_path / "b.json").write_text(text)
-    done = view("stats", REACT, "--baseline", tmp_path / "b.json")
+    done = run_here("stats", REACT, "--baseline", tmp_path / "b.json")
     assert (done.returncode, done.stdout, cause in done.stderr) == (2, "", True)
 
 
@@ -288,7 +290,7 @@ def test_each_measure_can_have_its_own_limit(baseline, tmp_path, limits, code):
 def test_an_unknown_measure_is_refused_and_one_that_cannot_be_measured_fails(tmp_path):
     log = write_runs(tmp_path / "a.log")
     (saved := tmp_path / "b.json").write_text(json.dumps(stats(log)))
-    done = view("stats", log, "--baseline", saved, "--max-regression", "speed=5%")
+    done = run_here("stats", log, "--baseline", saved, "--max-regression", "speed=5%")
     assert (done.returncode, "use failures, errors, latency" in done.stderr) == (2, True)
     assert "cost per run: the baseline has no value" in gate(saved, log, "cost=5%")["error"]
     assert "this input has no value" in gate(saved, write_runs(log, tokens=None), "5%")["error"]

@@ -10,8 +10,9 @@ from genai_prices.data_snapshot import get_snapshot
 
 from agenttrace_export.model.prices import DOLLAR, LIST_PRICES, Price, Prices
 from agenttrace_export.stats.tally import spend_of
+from tests.commands import run_here
 from tests.otlp.handmade import assemble, request, span
-from tests.stats.runs import chat, logged_run, stats, view
+from tests.stats.runs import chat, logged_run, stats
 from tests.support import REACT, run, write_log
 
 READ, CREATED = "gen_ai.usage.cache_read.input_tokens", "gen_ai.usage.cache_creation.input_tokens"
@@ -167,7 +168,7 @@ def test_a_partial_sum_says_what_it_leaves_out(tmp_path):
     found = stats(log := write_log(tmp_path / "a.log", records))
     names = "cost_usd", "cost_is_partial", "model_calls_without_price", "model_calls_without_tokens"
     assert [found["runs"][name] for name in names] == [0.0035, True, 1, 1]
-    printed = " ".join(view("stats", log).stdout.split())
+    printed = " ".join(run_here("stats", log).stdout.split())
     assert "≥$0.0035" in printed and 'No price is known for "m"' in printed
     assert "leaves out 1 call with no price and 1 call with no input and output counts" in printed
 
@@ -183,5 +184,5 @@ def test_own_prices_need_no_extra(tmp_path):
 
 @pytest.mark.parametrize("price", ["m=1", "=1,2", "m=2,50,10", "m=-1,2", "m=nan,1"])
 def test_a_price_that_could_mean_anything_is_refused(price):
-    done = view("stats", REACT, "--price", price)
+    done = run_here("stats", REACT, "--price", price)
     assert (done.returncode, "GLOB=IN,OUT" in done.stderr) == (2, True)

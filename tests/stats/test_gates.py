@@ -3,8 +3,9 @@ import pytest
 from agenttrace_export import read_rows
 from agenttrace_export.stats.statistics import CountingRules
 from agenttrace_export.views.gates import Gates, Verdict
+from tests.commands import run_here
 from tests.state.growing import just_now
-from tests.stats.runs import logged_run, span, stats, trace, view
+from tests.stats.runs import logged_run, span, stats, trace
 from tests.support import EPOCH_NS, FLINK, REACT, step, write_log
 
 FAILURES, KILLED = FLINK / "failures", FLINK / "killed"
@@ -29,7 +30,7 @@ FAILURES, KILLED = FLINK / "failures", FLINK / "killed"
     ],
 )
 def test_gates(log, flags, exit_code):
-    done = view("stats", log, *flags)
+    done = run_here("stats", log, *flags)
     assert done.returncode == exit_code
     assert (flags[0] in done.stderr) == bool(exit_code)
     assert ("Slowest runs" in done.stdout) == (exit_code != 2)
@@ -39,7 +40,7 @@ def test_gates(log, flags, exit_code):
     "gate", ["--max-failure-rate=0", "--max-error-rate=0", "--max-p95=1s", "--min-runs=1"]
 )
 def test_a_gate_with_no_run_fails(gate):
-    done = view("stats", REACT, "--agent", "ReactAgent", gate, "-q")
+    done = run_here("stats", REACT, "--agent", "ReactAgent", gate, "-q")
     assert (done.returncode, gate.partition("=")[0] in done.stderr) == (3, True)
 
 
@@ -83,7 +84,7 @@ def going(seconds_ago=0):
 @pytest.mark.parametrize("command", [["stats"], ["show"], ["report", "--output", "-"]], ids=lambda c: c[0])
 def test_settle_leaves_out_the_runs_in_flight_and_counts_them(tmp_path, command):
     records = logged_run("done") + logged_run("failed", ending="failed") + going()
-    printed = view(*command, write_log(tmp_path / "a.log", records), "--settle", "10m").stdout
+    printed = run_here(*command, write_log(tmp_path / "a.log", records), "--settle", "10m").stdout
     assert "2 runs: 1 failed, 1 completed" in printed and "--settle left out 1 run still in flight" in printed
 
 
@@ -101,6 +102,6 @@ def test_a_killed_log_fails_its_gate_unless_its_runs_may_still_be_going(tmp_path
 
 def test_a_message_names_the_worst_agents_and_counts_the_rest(tmp_path):
     records = [r for n in range(30) for r in logged_run(f"r{n}", took=100 + n, agentName=f"agent-{n}")]
-    message = view("stats", "--max-p95", "1ms", write_log(tmp_path / "a.log", records)).stderr
+    message = run_here("stats", "--max-p95", "1ms", write_log(tmp_path / "a.log", records)).stderr
     assert message.startswith('Error: "agent-29" has a p95 of 129 ms')
     assert message.endswith("; 20 more agents over --max-p95\n")

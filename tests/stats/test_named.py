@@ -11,7 +11,8 @@ import pytest
 from agenttrace_export.stats.document import document
 from agenttrace_export.stats.named import MAX_ROWS
 from agenttrace_export.stats.statistics import CountingRules, Statistics
-from tests.stats.runs import chat, logged_run, span, stats, trace, view
+from tests.commands import run_here
+from tests.stats.runs import chat, logged_run, span, stats, trace
 from tests.support import FLINK, step, write_log
 
 HOUR = 3_600_000
@@ -77,10 +78,10 @@ def test_a_gate_sees_an_agent_that_has_no_row(tmp_path):
 
     records = [r for n in range(1200) for r in runs(f"agent-{n}", "finished", 2)] + runs("rare", "failed", 1)
     log = write_log(tmp_path / "a.log", records)
-    done = view("stats", "--json", "--max-error-rate", "5%", "--max-failure-rate", "5%", log)
+    done = run_here("stats", "--json", "--max-error-rate", "5%", "--max-failure-rate", "5%", log)
     assert "rare" not in [row["name"] for row in json.loads(done.stdout)["agents"]]
     assert (done.returncode, done.stderr.count('"rare"')) == (3, 2)
-    printed = " ".join(view("stats", log).stdout.split())
+    printed = " ".join(run_here("stats", log).stdout.split())
     assert "Failure rate rare 1 0 1 0 100%" in printed
     assert "Only the top 50 of 1,201" in printed
 
@@ -111,7 +112,7 @@ def test_jobs_are_told_apart_and_printed_whole():
         (jobs[0], 8),
         (jobs[1], 5),
     ]
-    assert jobs[0] in view("stats", *logs, "--by", "job", "--price", "*=1,1").stdout
+    assert jobs[0] in run_here("stats", *logs, "--by", "job", "--price", "*=1,1").stdout
 
 
 def test_of_too_many_hours_the_latest_are_listed_in_order():

@@ -11,7 +11,8 @@ from agenttrace_export.stats.statistics import CountingRules
 from agenttrace_export.views.notes import table_notes
 from agenttrace_export.views.terminal import statistics_lines
 from agenttrace_export.views.tree import tree_lines
-from tests.stats.runs import chat, span, stats, trace, view
+from tests.commands import run_here
+from tests.stats.runs import chat, span, stats, trace
 from tests.stats.test_durations import nearest_rank
 from tests.support import FIXTURES, FLINK, REACT, execution, step, write_copies, write_log
 
@@ -101,7 +102,7 @@ def test_runs_are_counted_by_outcome_and_that_comes_first():
     runs = stats(FAILURES)["runs"]
     assert runs["outcomes"] == {"completed": 1, "recovered": 6, "failed": 1, "unfinished": 0}
     assert (runs["failure_rate"], runs["error_rate"]) == (1 / 8, 7 / 8)
-    assert view("stats", FAILURES).stdout.startswith("8 runs: 1 failed, 6 recovered, 1 completed\n")
+    assert run_here("stats", FAILURES).stdout.startswith("8 runs: 1 failed, 6 recovered, 1 completed\n")
 
 
 def test_latency_leaves_out_what_never_ended_and_says_how_many():
@@ -132,7 +133,7 @@ def test_figures_come_from_the_runs_before_they_are_sampled_or_stripped(log, fla
 
 
 def test_a_sample_thins_only_the_runs_that_are_listed():
-    shown = view("show", FAILURES, "--sample", "0%").stdout
+    shown = run_here("show", FAILURES, "--sample", "0%").stdout
     assert (shown.count("\ntrace "), "8 runs: 1 failed, 6 recovered, 1 completed" in shown) == (1, True)
 
 
@@ -145,7 +146,9 @@ def test_text_that_is_dropped_is_in_no_view():
         ["show"],
         ["report", "--output", "-"],
     ):
-        printed = view(*command, FAILURES, "--capture-content", *flags).stdout.replace(f"events-{job}", "")
+        printed = run_here(*command, FAILURES, "--capture-content", *flags).stdout.replace(
+            f"events-{job}", ""
+        )
         assert "3,077" in printed
         assert [
             text for text in ("order-2007", "kettle", job, ">gen_ai.", "execution_id<") if text in printed
@@ -206,16 +209,16 @@ def test_an_error_with_no_message_takes_that_of_its_exception():
 
 
 def test_the_table_fits_80_columns_and_its_ids_lead_to_runs():
-    lines = view("stats", FLINK).stdout.splitlines()
+    lines = run_here("stats", FLINK).stdout.splitlines()
     assert max(map(cell_len, lines)) == 80
     trace_id = lines[-1].split()[1]
-    assert f"trace {trace_id}" in view("show", FLINK, "--run", trace_id).stdout
+    assert f"trace {trace_id}" in run_here("show", FLINK, "--run", trace_id).stdout
 
 
 def test_actions_have_a_table_and_the_waiting_between_steps_is_named(tmp_path):
     records = execution("a", 0, 100) + execution("b", 50, 200) + execution("c", 900, 1000)
     log = write_log(tmp_path / "a.log", records + execution("t", 60, 70, kind="tool", parent="b"))
-    found, printed = stats(log), " ".join(view("stats", log).stdout.split())
+    found, printed = stats(log), " ".join(run_here("stats", log).stdout.split())
     assert {row["name"]: row["p50_ms"] for row in found["actions"]} == {"a": 100, "b": 150, "c": 100}
     assert (found["runs"]["mean_ms"], found["runs"]["mean_waiting_ms"]) == (1000, 700)
     assert "Waiting between steps Mean run Waiting Share (unnamed) 1 s 700 ms 70.0%" in printed
@@ -288,7 +291,7 @@ def test_reconstructed_times_are_not_called_the_models_own():
 @pytest.mark.parametrize("command", [["stats"], ["show"], ["report", "--output", "-"]], ids=lambda c: c[0])
 def test_every_view_of_a_real_job_says_how_runs_stopped_and_where_the_cause_is(command):
     job = FIXTURES / "jobs" / "python-ignored"
-    printed = " ".join(html.unescape(view(*command, job, "--key-from", "customer").stdout).split())
+    printed = " ".join(html.unescape(run_here(*command, job, "--key-from", "customer").stdout).split())
     assert "3 failed, 1 unfinished" in printed and "4 with no reply from the model" in printed
     assert "The cause is in Flink's own log, from 2026-12-29 14:16:29Z on" in printed
     assert "no token counts for" in printed and "Token counts are partial" not in printed
@@ -301,11 +304,11 @@ def test_grouping_by_key_in_a_log_with_no_keys_names_the_flag_that_gives_them():
 
 def test_a_filter_on_failures_says_how_many_unfinished_runs_it_left_out():
     for flags in (["--outcome", "failed"], ["--errors-only"]):
-        assert "2 unfinished" in view("stats", FLINK / "killed", *flags).stderr
-        assert "2 unfinished" in " ".join(view("show", FLINK / "killed", FAILURES, *flags).stdout.split())
+        assert "2 unfinished" in run_here("stats", FLINK / "killed", *flags).stderr
+        assert "2 unfinished" in " ".join(run_here("show", FLINK / "killed", FAILURES, *flags).stdout.split())
 
 
 def test_model_calls_are_a_lower_bound_only_where_a_fragment_may_hide_some():
-    hiding, whole = (view("stats", log).stdout for log in (FIXTURES / "jobs/python-ignored", REACT))
+    hiding, whole = (run_here("stats", log).stdout for log in (FIXTURES / "jobs/python-ignored", REACT))
     assert re.search(r"(?m)^scripted-support +≥40 ", hiding) and "Model calls may be missing" in hiding
     assert re.search(r"(?m)^fake-chat-1 +14 ", whole) and "may be missing" not in whole

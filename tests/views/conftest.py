@@ -1,7 +1,7 @@
 import pytest
 
 from tests.browser import chromium
-from tests.stats.runs import view
+from tests.commands import run_here
 
 
 @pytest.fixture(scope="package")
@@ -15,7 +15,7 @@ def report(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
     def write(*arguments):
-        assert view("report", "--output", tmp_path / "report.html", *arguments).returncode == 0
+        assert run_here("report", "--output", tmp_path / "report.html", *arguments).returncode == 0
         return tmp_path / "report.html"
 
     return write

@@ -5,7 +5,8 @@ import shutil
 from agenttrace_export.views.report import page as page_of
 from agenttrace_export.views.shortlist import Shortlist
 from tests.browser import opened
-from tests.stats.runs import span, trace, view
+from tests.commands import run_here
+from tests.stats.runs import span, trace
 from tests.support import FIXTURES, FLINK, REACT, execution, log_of, run, step, write_log
 from tests.views.hostile import write_hostile_log
 from tests.views.pages import ABOUT, PICKER
@@ -81,8 +82,8 @@ def test_content_stays_out_unless_asked_for(report):
 
 def test_it_never_replaces_an_input_or_leaves_a_part(tmp_path):
     log = shutil.copy(log_of("python-react"), tmp_path / "a.log")
-    assert view("report", "--output", log, log).returncode == 2
-    assert view("report", "--output", tmp_path / "no" / "r.html", log).returncode == 1
+    assert run_here("report", "--output", log, log).returncode == 2
+    assert run_here("report", "--output", tmp_path / "no" / "r.html", log).returncode == 1
     assert run("report", "--output", tmp_path / "r.html", FLINK / "killed" / "expected.json").returncode == 4
     assert list(tmp_path.iterdir()) == [log]
 
@@ -124,7 +125,7 @@ def test_the_page_has_the_comparison_and_the_groups(browser, report):
 
 def test_it_never_replaces_its_baseline(tmp_path):
     baseline = shutil.copy(FIXTURES / "baselines" / "format-1" / "killed.json", tmp_path)
-    assert view("report", "--output", baseline, "--baseline", baseline, REACT).returncode == 2
+    assert run_here("report", "--output", baseline, "--baseline", baseline, REACT).returncode == 2
 
 
 def test_on_a_phone_the_cells_of_a_table_stand_apart(browser, report):

@@ -10,7 +10,8 @@ from rich.cells import cell_len
 
 from agenttrace_export import read_traces
 from agenttrace_export.views.tree import tree_lines
-from tests.stats.runs import chat, span, trace, view
+from tests.commands import run_here
+from tests.stats.runs import chat, span, trace
 from tests.support import (
     COMMAND,
     FIXTURES,
@@ -43,7 +44,7 @@ def on_a_terminal(*arguments, **variables):
 
 
 def traces_shown(*arguments):
-    done = view("show", *arguments)
+    done = run_here("show", *arguments)
     assert done.returncode == 0
     return [line.split()[1] for line in done.stdout.splitlines() if line.startswith("trace ")]
 
@@ -63,20 +64,20 @@ def traces_shown(*arguments):
 )
 def test_real_logs_look_as_they_should(name, arguments):
     """UPDATE_SNAPSHOTS=1 rewrites the expected text; read the diff before committing it."""
-    done, snapshot = view("show", *arguments), SNAPSHOTS / f"{name}.txt"
+    done, snapshot = run_here("show", *arguments), SNAPSHOTS / f"{name}.txt"
     if os.environ.get("UPDATE_SNAPSHOTS"):
         snapshot.write_text(done.stdout, "utf-8")
     assert (done.returncode, done.stdout) == (0, snapshot.read_text("utf-8"))
 
 
 def test_every_line_fits_80_columns():
-    done = view("show", "--limit", 0, "--capture-content", FLINK, FIXTURES / "agenttrace")
+    done = run_here("show", "--limit", 0, "--capture-content", FLINK, FIXTURES / "agenttrace")
     assert max(map(cell_len, done.stdout.splitlines())) == 80
 
 
 def test_the_latest_runs_are_shown_and_the_rest_counted(tmp_path):
     log = write_log(tmp_path / "a.log", [r for n in range(25) for r in execution("a", n, n + 1, run=f"r{n}")])
-    lines = view("show", log).stdout.splitlines()
+    lines = run_here("show", log).stdout.splitlines()
     assert [line.split()[-1] for line in lines if line.startswith("trace ")] == [
         f"r{n}" for n in range(15, 25)
     ]
@@ -90,7 +91,7 @@ def test_the_same_runs_are_shown_however_the_input_is_partitioned(tmp_path):
 
 
 def test_what_is_left_out_is_counted_by_outcome_and_fragments_are_no_runs():
-    lines = view("show", FLINK / "release-0.3.1-workflow", "--limit", 3).stdout.splitlines()
+    lines = run_here("show", FLINK / "release-0.3.1-workflow", "--limit", 3).stdout.splitlines()
     assert lines[-1] == "13 other runs (6 unfinished) and 2 fragments left out; --limit 0 shows all"
 
 
@@ -98,7 +99,7 @@ def test_what_is_left_out_is_counted_by_outcome_and_fragments_are_no_runs():
 def test_each_caveat_of_reconstructed_logs_is_told_once(command):
     logs = [FLINK / "trace-off", FLINK / "release-0.3.1", FLINK / "release-0.3.1-one-key", REACT]
     caveats = {each.caveat for each in read_traces(logs)} - {None}
-    done = view(*command, "--verbose", *logs)
+    done = run_here(*command, "--verbose", *logs)
     printed = " ".join(done.stdout.split())
     assert [printed.count(f"Reconstructed from events: {caveat}.") for caveat in caveats] == [1, 1]
     # The page is read elsewhere, so the terminal gets the caveats from the diagnostics.
@@ -110,7 +111,7 @@ def test_each_caveat_of_reconstructed_logs_is_told_once(command):
 def test_a_value_that_flink_cut_is_shown_as_cut_with_the_setting(tmp_path, command):
     orders = {"truncatedList": ["order-1"], "omittedElements": 130}
     log = write_log(tmp_path / "a.log", [event("input", None, 0, {"input": orders}), *execution("a", 0, 1)])
-    printed = " ".join(view(*command, "--capture-content", log).stdout.split())
+    printed = " ".join(run_here(*command, "--capture-content", log).stdout.split())
     assert "Flink left out 130 elements" in printed and "event-log.level: VERBOSE" in printed
 
 
@@ -137,20 +138,20 @@ def test_foreign_content_of_any_shape_is_shown(tmp_path, value):
 
 
 def test_a_run_is_found_by_either_id():
-    trace_id, _, run_id = view("show", REACT).stdout.splitlines()[1].split()[1:]
+    trace_id, _, run_id = run_here("show", REACT).stdout.splitlines()[1].split()[1:]
     assert traces_shown(REACT, "--run", run_id) == traces_shown(REACT, "--run", trace_id) == [trace_id]
 
 
 def test_content_is_shown_only_when_asked_for():
-    assert "kettle" not in view("show", REACT).stdout
-    assert "kettle" in view("show", "--capture-content", REACT).stdout
+    assert "kettle" not in run_here("show", REACT).stdout
+    assert "kettle" in run_here("show", "--capture-content", REACT).stdout
 
 
 def test_a_deep_chain_keeps_its_width(tmp_path):
     chain = [
         r for n in range(3000) for r in execution(f"e{n}", n, 9000 - n, parent=(n and f"e{n - 1}") or None)
     ]
-    lines = view("show", write_log(tmp_path / "a.log", chain)).stdout.splitlines()
+    lines = run_here("show", write_log(tmp_path / "a.log", chain)).stdout.splitlines()
     assert "3000› action e2999" in lines[-1]
     assert max(map(cell_len, lines)) <= 80
 
@@ -175,7 +176,7 @@ def test_a_legacy_output_charset_is_no_failure():
 @pytest.mark.parametrize("command", ["show", "stats"])
 def test_log_text_is_shown_and_never_obeyed(tmp_path, command):
     log = write_hostile_log(tmp_path)
-    done = view(command, "--capture-content", log)
+    done = run_here(command, "--capture-content", log)
     assert not obeyed_by_a_terminal(done.stdout + done.stderr)
     assert "<img src=x" in done.stdout
     assert "INCOMPLETE_EXECUTION" in done.stderr
@@ -187,13 +188,13 @@ def test_log_text_is_shown_and_never_obeyed(tmp_path, command):
 @pytest.mark.parametrize("command", [["show"], ["stats"], ["report", "--output", "-"]], ids=lambda c: c[0])
 def test_exit_codes_are_those_of_export(tmp_path, command):
     (tmp_path / "events-1.log.gz").write_bytes(b"\x1f\x8b\x08\x00")
-    assert view(*command, REACT, "--since", "noon").returncode == 2
-    assert view(*command, tmp_path / "missing").returncode == 1
-    partial = view(*command, REACT, tmp_path)
+    assert run_here(*command, REACT, "--since", "noon").returncode == 2
+    assert run_here(*command, tmp_path / "missing").returncode == 1
+    partial = run_here(*command, REACT, tmp_path)
     assert (partial.returncode, "ReActAgent" in partial.stdout) == (1, True)
-    empty = view(*command, FLINK / "killed" / "expected.json")
+    empty = run_here(*command, FLINK / "killed" / "expected.json")
     assert (empty.returncode, empty.stdout, "no runs found" in empty.stderr) == (4, "", True)
-    filtered = view(*command, REACT, "--agent", "nobody")
+    filtered = run_here(*command, REACT, "--agent", "nobody")
     assert (filtered.returncode, "No run matches the filters" in filtered.stderr) == (0, True)
 
 
@@ -208,7 +209,7 @@ def test_a_huge_error_is_cut_to_its_two_ends(message):
 
 
 def test_an_exception_is_printed_once_and_the_spans_that_it_passed_are_marked():
-    printed = view("show", FIXTURES / "otlp" / "langchain", "--outcome", "failed").stdout
+    printed = run_here("show", FIXTURES / "otlp" / "langchain", "--outcome", "failed").stdout
     assert (printed.count("✗ LookupError"), printed.count("  1 error")) == (1, 1)
     assert "tracker ✗" in printed and "tools ✗" in printed
 
@@ -294,7 +295,7 @@ def test_a_step_does_not_repeat_a_message_as_a_python_repr():
 
 
 def test_a_system_prompt_is_told_whole_only_in_the_first_run_that_has_it():
-    printed = " ".join(view("show", "--capture-content", REACT).stdout.split())
+    printed = " ".join(run_here("show", "--capture-content", REACT).stdout.split())
     assert (printed.count("match the schema"), printed.count("(as above)")) == (1, 5)
 
 
