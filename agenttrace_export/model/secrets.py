@@ -16,6 +16,8 @@ from typing import Any
 from msgspec import Struct
 
 MASK = "[REDACTED]"
+ID_CHARACTERS = "0123456789abcdefl_-.@"
+"""Numbers and most ids, such as UUIDs and call_1f, are spelt with these alone, and no credential is."""
 
 _KEY_KINDS = (
     "api|access|secret|private|subscription|account|signing|encryption|master|licen[sc]e|auth|session|ssh"
@@ -201,6 +203,8 @@ def is_secret_name(name: str) -> bool:
 
 def mask_secrets(text: str) -> str:
     if len(text) < _SHORTEST_WITHOUT_A_SIGN and ":" not in text and "=" not in text:
+        return text
+    if not text.strip(ID_CHARACTERS):
         return text
     # Each request of a conversation repeats the messages before it, and each span its names.
     is_short = type(text) is str and len(text) < _LONGEST_REMEMBERED

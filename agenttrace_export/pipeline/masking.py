@@ -19,7 +19,14 @@ from agenttrace_export.model import attributes as attr
 from agenttrace_export.model.content import as_text, mask_text, rewrite
 from agenttrace_export.model.diagnostics import Finding
 from agenttrace_export.model.options import SpanOptions
-from agenttrace_export.model.secrets import MASK, is_secret_name, mask_secrets, mask_value, without_content
+from agenttrace_export.model.secrets import (
+    ID_CHARACTERS,
+    MASK,
+    is_secret_name,
+    mask_secrets,
+    mask_value,
+    without_content,
+)
 from agenttrace_export.model.text import ELLIPSIS
 from agenttrace_export.model.trace import OUTCOMES, Attributes, Trace, change_attributes
 from agenttrace_export.model.usage import MODEL_OPERATIONS
@@ -53,9 +60,7 @@ _PATHS = {attr.FILE_PATH, attr.AT_TARGET, attr.AT_DESTINATION}
 # Every trace repeats the same few words, so those that were found harmless are remembered.
 _harmless: set[object] = set()
 _MOST_HARMLESS, _LONGEST_REMEMBERED = 1024, 8192
-# Numbers and most ids, such as UUIDs and call_1f, never repeat. But no credential is spelt with these alone.
-_ID_CHARACTERS = "0123456789abcdefl_-.@"
-_ID_BYTES = _ID_CHARACTERS.encode()
+_ID_BYTES = ID_CHARACTERS.encode()
 # A failed run has its error on several spans.
 _recently_without_content = lru_cache(maxsize=64)(without_content)
 
@@ -130,7 +135,7 @@ def _mask_quickly(trace: Trace) -> bool:
     if len(_harmless) > _MOST_HARMLESS:
         _harmless.clear()
     for value in set(unknown):
-        if not (text := str(value)).strip(_ID_CHARACTERS):
+        if not (text := str(value)).strip(ID_CHARACTERS):
             continue
         plain = msgspec.to_builtins(value, builtin_types=[bytes])
         if rewrite(plain if type(plain) is str else mask_value(plain), without_content) != plain:
@@ -170,12 +175,15 @@ class _Masker:
                 self._hashes.setdefault(percent_encoded(key, safe=""), hashed)
                 self._hashes.setdefault(json.dumps(key)[1:-1], hashed)
         self._made = set(self._hashes.values())
+        self._redacts_or_hashes = bool(options.redact or self._hashes)
 
     def text(self, text: str) -> str:
         return _without_secrets(self._redacted_and_hashed(text), self._options)
 
     def _redacted_and_hashed(self, text: str) -> str:
-        return text if text in self._made else self._without_keys(mask_text(text, self._options.redact))
+        if not self._redacts_or_hashes or text in self._made:
+            return text
+        return self._without_keys(mask_text(text, self._options.redact))
 
     def content(self, text: str) -> str:
         """The format has applied `--redact` already, so matches that its masks created are skipped."""
@@ -204,8 +212,8 @@ class _Masker:
         if name == attr.EXCEPTION_MESSAGE:
             return rewrite_attribute(name, value, self.error)
         if not is_allowed(name, value):
-            asked = self._options.redact or self._hashes
-            changed = _mask_content(name, rewrite_attribute(name, value, self.content) if asked else value)
+            changed = rewrite_attribute(name, value, self.content) if self._redacts_or_hashes else value
+            changed = _mask_content(name, changed)
             return changed if changed == value else self._within_cap(name, value, changed)
         if name in _PATHS:
             return mask_value(rewrite_attribute(name, value, self._redacted_and_hashed))
