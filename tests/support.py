@@ -27,9 +27,18 @@ EPOCH_NS = 1_772_355_600 * 10**9
 _UUID_START = re.compile(rb"[0-9a-f]{8}(?=-[0-9a-f]{4}-[0-9a-f]{4}-)")
 
 
-def run(*arguments, env=None, input=None, **options):
-    """Run the installed command, which must never end in a traceback."""
+# `preexec_fn` would be shorter, but beside a gRPC server it now and then aborts the child.
+_LIMIT_FILES = (
+    "import os, resource, sys; resource.setrlimit(resource.RLIMIT_FSIZE, [int(sys.argv[1])] * 2); "
+    "os.execv(sys.argv[2], sys.argv[2:])"
+)
+
+
+def run(*arguments, env=None, input=None, largest_file=None, **options):
+    """Run the installed command, which must never end in a traceback. `largest_file` fills its disk."""
     command = [COMMAND, *map(str, arguments)]
+    if largest_file is not None:
+        command = [sys.executable, "-c", _LIMIT_FILES, str(largest_file), *command]
     done = subprocess.run(
         command, env={**os.environ, **(env or {})}, input=input, capture_output=True, timeout=120, **options
     )

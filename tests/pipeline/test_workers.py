@@ -1,6 +1,4 @@
 import json
-import resource
-import signal
 import stat
 from contextlib import ExitStack, closing
 from functools import cache
@@ -136,19 +134,8 @@ def is_alive(process):
 
 @pytest.mark.parametrize("workers", [1, 2])
 def test_a_full_disk_is_an_error_and_sends_nothing(big_log, tmp_path, receiver, workers):
-    def fill_the_disk():
-        signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
-        resource.setrlimit(resource.RLIMIT_FSIZE, (500_000, 500_000))
-
     done = run(
-        "export",
-        *to(receiver),
-        "--workers",
-        workers,
-        "--spill-dir",
-        tmp_path,
-        big_log,
-        preexec_fn=fill_the_disk,
+        "export", *to(receiver), "--workers", workers, "--spill-dir", tmp_path, big_log, largest_file=500_000
     )
     assert (done.returncode, "cannot write the spill" in done.stderr) == (1, True)
     assert (receiver.requests, list(tmp_path.iterdir())) == ([], [])

@@ -3,9 +3,7 @@
 import gzip
 import io
 import json
-import resource
 import shutil
-import signal
 import tarfile
 import zipfile
 from random import Random
@@ -100,12 +98,8 @@ def test_members_are_chosen_by_their_content_or_by_include(tmp_path):
 
 
 def test_a_piped_zip_waits_in_the_spill_directory_and_a_full_one_is_named(tmp_path):
-    def fill_the_disk():
-        signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
-        resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000))
-
     data = zipped({"events-a.log": LOG, "photo.jpg": Random(0).randbytes(200_000)})
-    done = run("export", "--dry-run", "--spill-dir", tmp_path, "-", input=data, preexec_fn=fill_the_disk)
+    done = run("export", "--dry-run", "--spill-dir", tmp_path, "-", input=data, largest_file=100_000)
     assert done.returncode == 1
     assert f"Error: cannot keep a copy of <stdin> in {tmp_path}" in done.stderr
     assert "--spill-dir" in done.stderr

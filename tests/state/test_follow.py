@@ -242,7 +242,7 @@ def test_a_full_disk_ends_it_and_the_restart_sends_nothing_that_it_cannot_note(l
                 assert process.wait(30) == 1
             finally:
                 process.kill()
-        again = run(*flags, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, no_room))
+        again = run(*flags, largest_file=no_room[0])
     assert (again.returncode, "cannot use the state file" in again.stderr) == (1, True)
     assert len(receiver.spans) == 2
 
