@@ -1,6 +1,7 @@
 """Through Rotel, an independent collector, the same spans come out as went in."""
 
 import os
+import sysconfig
 import urllib.request
 
 import pytest
@@ -11,6 +12,8 @@ from tests.support import FLINK, ROOT, free_port, in_order, read_spans, serving,
 
 LOGS = [FLINK / "failures", FLINK / "checkpoint-recovery", FLINK / "killed"]
 AGENT = next((ROOT / ".venv-rotel").glob("**/rotel-agent"), None)
+# Rotel is linked against Python's library, which a Python that is not the system's keeps to itself.
+ENVIRONMENT = {"PATH": os.environ["PATH"], "LD_LIBRARY_PATH": sysconfig.get_config_var("LIBDIR") or ""}
 
 pytestmark = pytest.mark.skipif(not AGENT, reason="`make test` installs Rotel where it has a wheel")
 
@@ -29,7 +32,7 @@ def rotel():
         ]
         command += ["--otlp-grpc-endpoint", f"127.0.0.1:{ports['grpc']}"]
         command += ["--otlp-http-endpoint", f"127.0.0.1:{ports['http']}"]
-        with serving(command, *ports.values(), env={"PATH": os.environ["PATH"]}):
+        with serving(command, *ports.values(), env=ENVIRONMENT):
             yield {protocol: f"http://127.0.0.1:{port}" for protocol, port in ports.items()}, behind
 
 
