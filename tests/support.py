@@ -7,8 +7,10 @@ import socket
 import subprocess
 import sys
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from itertools import cycle
 from pathlib import Path
+from random import Random
 
 import pytest
 
@@ -24,6 +26,8 @@ BIN = Path(sys.executable).parent
 COMMAND = str(BIN / "agenttrace-export")
 EPOCH_NS = 1_772_355_600 * 10**9
 
+# Each process of the tests tries them in an order of its own.
+_PORTS = cycle(Random(os.getpid()).sample(range(15_000, 32_000), 1000))
 _UUID_START = re.compile(rb"[0-9a-f]{8}(?=-[0-9a-f]{4}-[0-9a-f]{4}-)")
 
 
@@ -149,8 +153,10 @@ def event(kind, emitter, time, payload, *, id=None, upstream=None):
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
+    """It lies below the ports that the system hands out, so no server or client gets it before it is used."""
+    while True:
+        with suppress(OSError), socket.create_server(("127.0.0.1", port := next(_PORTS))):
+            return port
 
 
 @contextmanager

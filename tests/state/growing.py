@@ -108,6 +108,7 @@ def follower(receiver, paths, **options):
         whole = thread.submit(follow, paths, stop=stop, on_pass=passes.append, **options)
         try:
             wait_until(lambda: passes or whole.done())
+            assert passes, whole.exception()
             yield passes
         finally:
             stop.set()
