@@ -122,15 +122,23 @@ class Change(NamedTuple):
     is_new: bool = False
 
     @property
-    def growth(self) -> float | None:
-        """As a share of the baseline's value. None if it is not known."""
+    def comparable(self) -> tuple[float, float] | None:
+        """Before and after. None if one is unknown, or `after` is a lower bound that has not risen."""
         if self.before is None or self.after is None or (self.gap_after and self.after <= self.before):
             return None
-        if self.explained == math.inf and self.after > self.before:
+        return self.before, self.after
+
+    @property
+    def growth(self) -> float | None:
+        """As a share of the baseline's value. None if it is not known."""
+        if not self.comparable:
             return None
-        if not self.before:
-            return math.inf if self.after else 0
-        return round(self.after / self.before - 1, _DIGITS)
+        before, after = self.comparable
+        if self.explained == math.inf and after > before:
+            return None
+        if not before:
+            return math.inf if after else 0
+        return round(after / before - 1, _DIGITS)
 
     def exceeds(self, limit: float) -> bool:
         """Whether it grew by more than `limit`, beyond what the baseline's gap explains."""
@@ -213,9 +221,10 @@ def _changes(
 
 def _is_jitter(change: Change, calls_per_run: float, baseline: SavedStats) -> bool:
     """Whether it is too small to matter to a run, however large a share of the old value it is."""
-    if change.before is None or change.after is None or (change.gap_after and change.after <= change.before):
+    if not change.comparable:
         return False
-    moved, measure = abs(change.after - change.before), MEASURES[change.measure]
+    before, after = change.comparable
+    moved, measure = abs(after - before), MEASURES[change.measure]
     if measure != "latency":
         return measure == "calls" and moved < JITTER_CALLS
     if change.kind in ("runs", "agents"):
